@@ -1,0 +1,74 @@
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// Why a job stopped. The names are stable: they are the reasons of its `Failed` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    InvalidSpec,
+    InvalidData,
+    InvalidModel,
+    InputNotFound,
+    InputChanged,
+    AccessDenied,
+    NotFinite,
+    GpuUnavailable,
+    FfmpegMissing,
+    StorageUnavailable,
+    StorageDamaged,
+    JudgeUnavailable,
+    OutOfMemory,
+    WorkerCrashed,
+    NoProgress,
+    Interrupted,
+}
+
+impl Reason {
+    pub const BAD_INPUT_EXIT: u8 = 65;
+    pub const INTERRUPTED_EXIT: u8 = 75;
+
+    /// Whether another attempt would fail in the same way.
+    pub fn is_final(self) -> bool {
+        use Reason::*;
+        !matches!(self, StorageUnavailable | StorageDamaged | JudgeUnavailable | OutOfMemory | WorkerCrashed | Interrupted)
+    }
+
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Interrupted => Self::INTERRUPTED_EXIT,
+            _ if self.is_final() => Self::BAD_INPUT_EXIT,
+            _ => 1,
+        }
+    }
+
+    pub fn because(self, message: impl std::fmt::Display) -> Failure {
+        Failure { reason: self, message: message.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub reason: Reason,
+    /// Names the cause and the remedy.
+    pub message: String,
+}
+
+impl Failure {
+    pub fn at(self, place: impl std::fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+}
+
+/// For a worker's own scratch files. Input and storage say more about what failed.
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Reason::StorageUnavailable.because(format!("cannot use the local disk: {error}; check its space and permissions"))
+    }
+}
+
+/// The start of users' text, quoted for a message.
+pub fn excerpt(text: &str) -> String {
+    let start: String = text.chars().take(60).collect();
+    format!("{start:?}{}", if start.len() < text.len() { "…" } else { "" })
+}

@@ -1,0 +1,52 @@
+//! Job specifications, and what a worker reports back. Doc comments on fields are the CRDs' descriptions.
+
+mod common;
+mod data;
+mod eval;
+mod failure;
+mod grpo;
+mod job;
+mod pod;
+mod protocol;
+mod reference;
+mod training;
+
+pub use common::*;
+pub use data::*;
+pub use eval::*;
+pub use failure::*;
+pub use grpo::*;
+pub use job::*;
+pub use pod::*;
+pub use protocol::*;
+pub use reference::*;
+pub use training::*;
+use serde_json::Value;
+
+/// JSON without its unset fields.
+pub fn to_json(value: &impl serde::Serialize) -> Value {
+    let mut json = serde_json::to_value(value).expect("specs have only string keys");
+    drop_nulls(&mut json);
+    json
+}
+
+pub fn drop_nulls(json: &mut Value) {
+    match json {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// Declares a part of a spec, with the derives and the field naming that all of them share.
+#[macro_export]
+macro_rules! spec_type {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(rename_all = "camelCase")]
+        $item
+    )*};
+}

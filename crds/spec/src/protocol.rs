@@ -1,0 +1,95 @@
+//! What the operator tells a worker, and what it hears back.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, JobSpec, spec_type};
+
+/// The environment variable that holds a pod's [`Order`].
+pub const ORDER_VARIABLE: &str = "REELPROOF_ORDER";
+/// Each Secret is a folder here, with a file a key.
+pub const SECRETS_FOLDER: &str = "/var/run/secrets/reelproof";
+/// A worker answers `GET /progress` here with its latest [`Report`].
+pub const PROGRESS_PORT: u16 = 8080;
+
+pub type Metrics = BTreeMap<String, f64>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub spec: JobSpec,
+    /// The stored list of inputs to work on. Without one, the order is to check the inputs and store that list.
+    pub pins: Option<String>,
+}
+
+spec_type! {
+    #[derive(Copy, Default)]
+    pub struct Progress {
+        /// Optimiser steps taken, or questions answered.
+        pub step: u64,
+        /// How many there are in all.
+        pub total: u64,
+        /// An estimate from this attempt's pace.
+        pub seconds_left: Option<u64>,
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub progress: Progress,
+    pub metrics: Metrics,
+    /// Set while GRPO's groups have long had equal rewards.
+    pub no_learning_signal: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Prepared { pins: String },
+    Finished { output: String },
+    Failed(Failure),
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub outcome: Outcome,
+    pub report: Option<Report>,
+}
+
+impl Summary {
+    /// Kubernetes cuts a termination message that is longer.
+    const MOST_BYTES: usize = 4096;
+
+    /// As JSON that fits a termination message. A long failure loses its middle, between its place and its remedy.
+    pub fn to_message(&self) -> String {
+        let mut summary = self.clone();
+        loop {
+            let message = crate::to_json(&summary).to_string();
+            match &mut summary.outcome {
+                _ if message.len() <= Self::MOST_BYTES => return message,
+                Outcome::Failed(Failure { message, .. }) if message.len() > 500 => {
+                    let (keep, length) = (message.len() / 3, message.len());
+                    message.replace_range(message.floor_char_boundary(keep)..message.ceil_char_boundary(length - keep), " … ");
+                }
+                _ => match summary.report.as_mut().filter(|report| report.metrics.len() > 1) {
+                    Some(report) => drop(report.metrics.pop_last()),
+                    None => return message,
+                },
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_failure_keeps_its_place_and_remedy() {
+        let failure = crate::Reason::InvalidData.because(format!("a.json line 3: {} fix it", "é\"".repeat(9000)));
+        let message = Summary { outcome: Outcome::Failed(failure), report: None }.to_message();
+        let Outcome::Failed(failure) = serde_json::from_str::<Summary>(&message).unwrap().outcome else { panic!() };
+        assert!(message.len() <= 4096 && failure.message.starts_with("a.json line 3") && failure.message.ends_with("fix it"));
+    }
+}

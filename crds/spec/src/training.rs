@@ -1,0 +1,121 @@
+//! What SFT and GRPO have in common.
+
+use crate::{DataEntry, PromptStyle, spec_type};
+
+spec_type! {
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!(has(self.epochs) && has(self.steps))",
+        "message": "set epochs or steps, not both",
+    }]))]
+    pub struct Training {
+        /// The files to train on. Their rows are shuffled together.
+        #[schemars(length(min = 1, max = 32))]
+        pub data: Vec<DataEntry>,
+        /// cot asks for reasoning in <think> and then <answer>; direct asks for the answer alone; plain adds no
+        /// instruction. Default: cot, except for SFT rows without reasoning, which get direct.
+        pub prompt: Option<PromptStyle>,
+        /// Which weights are trained.
+        #[serde(default)]
+        pub tuning: Tuning,
+        /// Rows in one optimiser step. They are run one at a time, so this costs no memory.
+        #[serde(default = "default_batch_size")]
+        #[schemars(range(min = 1, max = 65536))]
+        pub batch_size: u32,
+        /// Passes over the data. Default: 1.
+        #[schemars(range(min = 1, max = 10000))]
+        pub epochs: Option<u32>,
+        /// Optimiser steps, in place of epochs.
+        #[schemars(range(min = 1, max = 100000000))]
+        pub steps: Option<u32>,
+        /// AdamW's peak rate. Default: 1e-4 for SFT, 1e-5 for GRPO.
+        #[schemars(range(min = 0, max = 1))]
+        pub learning_rate: Option<f64>,
+        /// How the rate changes after the warm-up.
+        #[serde(default)]
+        pub schedule: Schedule,
+        /// The share of the steps over which the rate rises from 0.
+        #[serde(default)]
+        #[schemars(range(min = 0, max = 0.9))]
+        pub warmup_ratio: f64,
+        /// AdamW's decoupled weight decay.
+        #[serde(default = "default_weight_decay")]
+        #[schemars(range(min = 0, max = 1))]
+        pub weight_decay: f64,
+        /// A longer gradient is scaled down to this length.
+        #[serde(default = "default_max_grad_norm")]
+        #[schemars(range(min = 0.000001))]
+        pub max_grad_norm: f64,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct Tuning {
+        /// LoRA on the decoder's seven projections. A model that is an adapter of the same rank and alpha is trained
+        /// further; any other is frozen beneath a new one.
+        pub lora: Lora,
+    }
+
+    #[serde(default)]
+    pub struct Lora {
+        /// The inner size of each pair of factors.
+        #[schemars(range(min = 1, max = 512))]
+        pub rank: u32,
+        /// Each product of factors is scaled by alpha / rank. Default: twice the rank.
+        #[schemars(range(min = 0.001, max = 65536))]
+        pub alpha: Option<f64>,
+    }
+
+    #[derive(Copy, Default)]
+    pub enum Schedule {
+        #[default]
+        Cosine,
+        Constant,
+    }
+
+    #[derive(Default)]
+    pub struct Checkpoint {
+        /// Saves after every so many steps. Default: by time only.
+        #[schemars(range(min = 1, max = 100000000))]
+        pub every_steps: Option<u32>,
+        /// Saves when this many minutes have passed since the last save. Default: 10.
+        #[schemars(range(min = 1, max = 100000))]
+        pub every_minutes: Option<u32>,
+        /// How many checkpoints are kept. Default: 2.
+        #[schemars(range(min = 1, max = 10000))]
+        pub keep: Option<u32>,
+    }
+}
+
+fn default_batch_size() -> u32 {
+    8
+}
+
+fn default_weight_decay() -> f64 {
+    0.01
+}
+
+fn default_max_grad_norm() -> f64 {
+    5.0
+}
+
+impl Default for Lora {
+    fn default() -> Self {
+        Self { rank: 16, alpha: None }
+    }
+}
+
+impl Lora {
+    pub fn scale(&self) -> f64 {
+        self.alpha.map_or(2.0, |alpha| alpha / f64::from(self.rank))
+    }
+}
+
+impl Checkpoint {
+    pub fn interval(&self) -> std::time::Duration {
+        std::time::Duration::from_mins(self.every_minutes.unwrap_or(10).into())
+    }
+
+    pub fn keep(&self) -> usize {
+        self.keep.unwrap_or(2) as usize
+    }
+}

@@ -1,0 +1,10 @@
+//! One row type, and readers into it.
+
+mod file;
+mod number;
+mod record;
+mod row;
+
+pub use file::read_rows;
+pub use number::parse_number;
+pub use row::{Problem, Row, option_letter};

@@ -1,0 +1,55 @@
+use serde::Serialize;
+
+const IMAGE_ENDINGS: [&str; 5] = ["bmp", "jpeg", "jpg", "png", "webp"];
+
+/// One question. Its JSON form is the project's own record format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Row {
+    /// Not unique: real files repeat ids.
+    pub id: String,
+    /// A video or an image, below the media root. None for a question in text alone.
+    pub media: Option<String>,
+    #[serde(rename = "type")]
+    pub problem: Problem,
+    pub question: String,
+    /// Each with its label, as in "A. red".
+    pub options: Vec<String>,
+    /// For multiple choice, the option's letter.
+    pub answer: String,
+    pub reasoning: Option<String>,
+    pub evidence: Vec<String>,
+    /// Where the record starts in its file.
+    #[serde(skip)]
+    pub line: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Problem {
+    #[serde(rename = "multiple choice")]
+    Choice,
+    #[serde(rename = "numerical")]
+    Numerical,
+    #[serde(rename = "OCR")]
+    Ocr,
+    #[default]
+    #[serde(rename = "free-form")]
+    FreeForm,
+    #[serde(rename = "regression")]
+    Regression,
+}
+
+impl Row {
+    pub fn has_image(&self) -> bool {
+        let ending = self.media.as_ref().and_then(|path| path.rsplit_once('.'));
+        ending.is_some_and(|(_, ending)| IMAGE_ENDINGS.contains(&ending.to_lowercase().as_str()))
+    }
+
+    /// The options without their labels.
+    pub fn option_texts(&self) -> impl Iterator<Item = &str> {
+        self.options.iter().map(|option| option.split_once(". ").map_or(option.as_str(), |(_, text)| text))
+    }
+}
+
+pub fn option_letter(index: usize) -> char {
+    char::from(b'A' + index as u8)
+}

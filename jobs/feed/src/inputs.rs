@@ -1,0 +1,82 @@
+//! A job's inputs once they are pinned and fetched, and its line to whoever runs it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use reelproof_data::Row;
+use reelproof_model::BaseName;
+use reelproof_spec::{Common, Metrics, Progress, Reason, Report, Result};
+use reelproof_store::{Cache, Place, Stamp};
+
+pub struct Inputs {
+    pub common: Common,
+    pub model: ModelFiles,
+    /// The rows of every data entry or benchmark, in order.
+    pub examples: Vec<Example>,
+    pub cache: Cache,
+}
+
+pub struct ModelFiles {
+    pub base: PathBuf,
+    /// Changes with the base model's files.
+    pub base_id: String,
+    pub base_name: BaseName,
+    pub adapter: Option<PathBuf>,
+    /// Holds the folders while they are in use.
+    pub scratch: tempfile::TempDir,
+}
+
+pub struct Example {
+    pub row: Row,
+    /// Which data entry or benchmark the row is from.
+    pub entry: usize,
+    pub file: Arc<str>,
+    pub media: Option<Media>,
+}
+
+pub struct Media {
+    pub place: Place,
+    pub stamp: Stamp,
+}
+
+impl Example {
+    pub fn place(&self) -> String {
+        format!("{} line {}", self.file, self.row.line)
+    }
+
+    /// Equal for rows about one clip.
+    pub fn clip(&self) -> Option<String> {
+        self.media.as_ref().map(|media| media.place.uri())
+    }
+}
+
+/// Passes on a job's progress, and tells it when to stop.
+pub struct Tracker<'a> {
+    listener: &'a (dyn Fn(&Report) + Sync),
+    stop: &'a AtomicBool,
+    first: Option<(u64, Instant)>,
+    pub latest: Option<Report>,
+}
+
+impl<'a> Tracker<'a> {
+    pub fn new(listener: &'a (dyn Fn(&Report) + Sync), stop: &'a AtomicBool) -> Self {
+        Self { listener, stop, first: None, latest: None }
+    }
+
+    pub fn report(&mut self, step: u64, total: u64, mut metrics: Metrics, no_learning_signal: bool) {
+        let (first_step, started) = *self.first.get_or_insert((step, Instant::now()));
+        let pace = (step > first_step).then(|| started.elapsed().as_secs_f64() / (step - first_step) as f64);
+        let progress = Progress { step, total, seconds_left: pace.map(|pace| (pace * (total - step) as f64).round() as u64) };
+        metrics.retain(|_, value| value.is_finite());
+        (self.listener)(self.latest.insert(Report { progress, metrics, no_learning_signal }));
+    }
+
+    pub fn check_stop(&self) -> Result<()> {
+        match self.stop.load(Ordering::Relaxed) {
+            true => Err(Reason::Interrupted.because("stopped by a signal; run it again to go on")),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! AdamW as PyTorch defines it, on f32 weights and state.
+
+use candle_core::{Device, Result, Tensor};
+
+use crate::Ops;
+use crate::cpu::vector::dot;
+use crate::cpu::{values, vectorised};
+
+const BETA1: f64 = 0.9;
+const BETA2: f64 = 0.999;
+const EPSILON: f64 = 1e-8;
+
+/// The settings of one update.
+#[derive(Clone, Copy)]
+pub struct AdamW {
+    pub learning_rate: f64,
+    pub weight_decay: f64,
+    /// Counts from 1.
+    pub update: u64,
+    /// Multiplies the gradient first, for clipping.
+    pub gradient_scale: f64,
+}
+
+#[derive(Clone)]
+pub struct Moments {
+    pub first: Tensor,
+    pub second: Tensor,
+}
+
+impl Ops {
+    pub fn sum_of_squares(&self, x: &Tensor) -> Result<f64> {
+        if !self.tuned {
+            return Ok(x.sqr()?.sum_all()?.to_scalar::<f32>()?.into());
+        }
+        let x = &*values(x)?;
+        Ok(f64::from(vectorised(
+            #[inline(always)]
+            || dot(x, x),
+        )))
+    }
+
+    /// The next weights and moments.
+    pub fn adamw(&self, weights: &Tensor, gradient: &Tensor, old: &Moments, step: AdamW) -> Result<(Tensor, Moments)> {
+        let keep = 1.0 - step.learning_rate * step.weight_decay;
+        let rate = step.learning_rate / (1.0 - BETA1.powf(step.update as f64));
+        let unbias = 1.0 / (1.0 - BETA2.powf(step.update as f64)).sqrt();
+        if !self.tuned {
+            let gradient = (gradient * step.gradient_scale)?;
+            let first = ((&old.first * BETA1)? + (&gradient * (1.0 - BETA1))?)?;
+            let second = ((&old.second * BETA2)? + (gradient.sqr()? * (1.0 - BETA2))?)?;
+            let change = ((&first * rate)? / second.sqrt()?.affine(unbias, EPSILON)?)?;
+            return Ok((((weights * keep)? - change)?, Moments { first, second }));
+        }
+        let [keep, rate, unbias, clip] = [keep, rate, unbias, step.gradient_scale].map(|value| value as f32);
+        let (mut next, gradient) = (values(weights)?.to_vec(), &*values(gradient)?);
+        let (mut first, mut second) = (values(&old.first)?.to_vec(), values(&old.second)?.to_vec());
+        vectorised(
+            #[inline(always)]
+            || {
+                for (((weight, first), second), raw) in next.iter_mut().zip(&mut first).zip(&mut second).zip(gradient) {
+                    let gradient = raw * clip;
+                    *first = *first * BETA1 as f32 + gradient * (1.0 - BETA1) as f32;
+                    *second = *second * BETA2 as f32 + gradient * gradient * (1.0 - BETA2) as f32;
+                    *weight = *weight * keep - *first * rate / (second.sqrt() * unbias + EPSILON as f32);
+                }
+            },
+        );
+        let tensor = |values| Tensor::from_vec(values, weights.shape(), &Device::Cpu);
+        Ok((tensor(next)?, Moments { first: tensor(first)?, second: tensor(second)? }))
+    }
+}

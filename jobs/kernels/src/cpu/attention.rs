@@ -1,0 +1,289 @@
+//! Attention over keys and values in cache-sized blocks, a few queries' scores at a time.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::gemm::{Product, View};
+use super::{even_ranges, row, transpose_into, vector, vectorised};
+use crate::Heads;
+
+const BLOCK: usize = 64;
+const QUERIES_PER_TILE: usize = 48;
+
+/// Keys and values by head, in blocks of `BLOCK` tokens.
+pub struct Blocks {
+    heads: Heads,
+    tokens: usize,
+    by_head: Vec<Head>,
+}
+
+/// Keys are stored transposed within each block; values a row a token.
+#[derive(Clone, Default)]
+struct Head {
+    keys: Vec<f32>,
+    values: Vec<f32>,
+}
+
+impl Blocks {
+    pub fn new(heads: Heads) -> Self {
+        Self { heads, tokens: 0, by_head: vec![Head::default(); heads.key_value] }
+    }
+
+    pub fn append(&mut self, qkv: &[f32]) {
+        let (heads, first, added) = (self.heads, self.tokens, qkv.len() / self.heads.width());
+        let size = heads.size;
+        self.tokens += added;
+        let heads_per_task = if added < 8 { heads.key_value } else { 1 };
+        self.by_head.par_iter_mut().enumerate().with_min_len(heads_per_task).for_each(|(index, head)| {
+            head.keys.resize((first + added).next_multiple_of(BLOCK) * size, 0.0);
+            head.values.reserve(added * size);
+            for (token, qkv) in (first..).zip(qkv.chunks_exact(heads.width())) {
+                let key = row(qkv, heads.query + index, size);
+                transpose_into(&mut head.keys[token / BLOCK * BLOCK * size + token % BLOCK..], BLOCK, key, size);
+                head.values.extend_from_slice(row(qkv, heads.query + heads.key_value + index, size));
+            }
+        });
+    }
+}
+
+pub struct Span<'a> {
+    pub rows: Range<usize>,
+    pub shared: Option<&'a Blocks>,
+    pub own: &'a Blocks,
+}
+
+/// One block of one head, and its tokens' places among all that a span sees.
+struct Block<'a> {
+    start: usize,
+    tokens: usize,
+    keys: &'a [f32],
+    values: &'a [f32],
+}
+
+impl Span<'_> {
+    fn shared_tokens(&self) -> usize {
+        self.shared.map_or(0, |shared| shared.tokens)
+    }
+
+    /// How many tokens the query in this row of `qkv` sees.
+    fn visible(&self, row: usize, causal: bool) -> usize {
+        self.shared_tokens() + self.own.tokens - if causal { self.rows.end - 1 - row } else { 0 }
+    }
+
+    fn blocks(&self, head: usize) -> Vec<Block<'_>> {
+        let (size, mut blocks, mut start) = (self.own.heads.size, Vec::new(), 0);
+        for head in self.shared.into_iter().chain([self.own]).map(|stored| &stored.by_head[head]) {
+            for (keys, values) in head.keys.chunks(BLOCK * size).zip(head.values.chunks(BLOCK * size)) {
+                blocks.push(Block { start, tokens: values.len() / size, keys, values });
+                start += values.len() / size;
+            }
+        }
+        blocks
+    }
+}
+
+/// The queries of some rows of a span that use one key head: row by row, each row's heads together.
+struct Tile<'a> {
+    span: &'a Span<'a>,
+    heads: Heads,
+    head: usize,
+    rows: Range<usize>,
+}
+
+impl<'a> Tile<'a> {
+    fn cover(spans: &'a [Span], heads: Heads, most_rows: impl Fn(&Span) -> usize) -> Vec<Self> {
+        let mut tiles = Vec::new();
+        for head in 0..heads.key_value {
+            for span in spans {
+                let whole = Tile { span, heads, head, rows: span.rows.clone() };
+                tiles.extend(whole.split(most_rows(span)));
+            }
+        }
+        tiles
+    }
+
+    fn split(&self, most_rows: usize) -> impl Iterator<Item = Self> {
+        let first = self.rows.start;
+        even_ranges(self.rows.len(), most_rows).map(move |rows| Tile { rows: first + rows.start..first + rows.end, ..*self })
+    }
+
+    fn columns(&self) -> Range<usize> {
+        let width = self.heads.group() * self.heads.size;
+        self.head * width..(self.head + 1) * width
+    }
+
+    fn gather(&self, matrix: &[f32], width: usize) -> Vec<f32> {
+        self.rows.clone().map(|index| &row(matrix, index, width)[self.columns()]).collect::<Vec<_>>().concat()
+    }
+
+    fn scatter(&self, matrix: &mut [f32], width: usize, values: &[f32]) {
+        for (index, values) in self.rows.clone().zip(values.chunks_exact(self.columns().len())) {
+            matrix[index * width..][self.columns()].copy_from_slice(values);
+        }
+    }
+
+    fn scaled_queries(&self, qkv: &[f32]) -> Vec<f32> {
+        let mut queries = self.gather(qkv, self.heads.width());
+        vector::scale(&mut queries, (self.heads.size as f32).sqrt().recip());
+        queries
+    }
+
+    fn grid<'b>(&self, blocks: &'b [Block], causal: bool) -> Grid<'b> {
+        let visible = self.span.visible(self.rows.end - 1, causal);
+        let blocks = &blocks[..blocks.partition_point(|block| block.start < visible)];
+        // The padding takes the last block's overhang and keeps rows out of each other's cache sets.
+        let stride = (visible + BLOCK).next_multiple_of(32) + 16;
+        Grid { blocks, queries: self.rows.len() * self.heads.group(), size: self.heads.size, visible, stride }
+    }
+
+    /// Leaves unnormalised attention weights in `scores`, and returns each query's normalising factor.
+    fn weights(&self, grid: &Grid, queries: &[f32], causal: bool, scores: &mut Vec<f32>) -> Vec<f32> {
+        grid.against(queries, |index| grid.blocks[index].keys, scores);
+        let mut factors = Vec::with_capacity(grid.queries);
+        vectorised(
+            #[inline(always)]
+            || {
+                for (query, scores) in scores.chunks_exact_mut(grid.stride).take(grid.queries).enumerate() {
+                    let visible = self.span.visible(self.rows.start + query / self.heads.group(), causal);
+                    // Hidden scores pad the row to whole vectors.
+                    let padded = visible.next_multiple_of(32);
+                    scores[visible..padded.max(grid.visible)].fill(f32::NEG_INFINITY);
+                    factors.push(1.0 / vector::exponentiate(&mut scores[..padded], 1.0).1);
+                    scores[visible..grid.visible].fill(0.0);
+                }
+            },
+        );
+        factors
+    }
+}
+
+/// The shape of a tile's scores: a row a query, a column a visible token.
+struct Grid<'a> {
+    blocks: &'a [Block<'a>],
+    queries: usize,
+    size: usize,
+    visible: usize,
+    stride: usize,
+}
+
+impl Grid<'_> {
+    fn tokens(&self, block: &Block) -> usize {
+        block.tokens.min(self.visible - block.start)
+    }
+
+    /// Dot products of each query's vector with each token's, which `transposed` gives by block.
+    fn against<'b>(&self, vectors: &[f32], transposed: impl Fn(usize) -> &'b [f32], scores: &mut Vec<f32>) {
+        scores.resize(scores.len().max(self.queries * self.stride), 0.0);
+        for (index, block) in self.blocks.iter().enumerate() {
+            let (left, right) = (View::new(vectors, self.size), View::new(transposed(index), BLOCK));
+            Product { left, right, rows: self.queries, depth: self.size, columns: self.tokens(block).next_multiple_of(16) }
+                .write(&mut scores[block.start..], self.stride);
+        }
+    }
+
+    /// For each query, the tokens' vectors weighted by its scores.
+    fn mix<'b>(&self, scores: &[f32], vectors: impl Fn(usize) -> &'b [f32]) -> Vec<f32> {
+        let mut out = vec![0.0; self.queries * self.size];
+        for (index, block) in self.blocks.iter().enumerate() {
+            let (left, right) = (View::new(&scores[block.start..], self.stride), View::new(vectors(index), self.size));
+            Product { left, right, rows: self.queries, depth: self.tokens(block), columns: self.size }
+                .add(&mut out, self.size);
+        }
+        out
+    }
+
+    /// Adds to each token's row of `out` the queries' vectors, weighted by its scores.
+    fn mix_back(&self, scores: &[f32], vectors: &[f32], out: &mut [f32]) {
+        for block in self.blocks {
+            let left = View::new(&scores[block.start..], self.stride).transposed();
+            let right = View::new(vectors, self.size);
+            Product { left, right, rows: self.tokens(block), depth: self.queries, columns: self.size }
+                .add(&mut out[block.start * self.size..], self.size);
+        }
+    }
+}
+
+fn rows_per_tile(heads: Heads) -> usize {
+    QUERIES_PER_TILE.div_ceil(heads.group())
+}
+
+pub fn forward(qkv: &[f32], heads: Heads, spans: &[Span], causal: bool) -> Vec<f32> {
+    let tiles = Tile::cover(spans, heads, |_| rows_per_tile(heads));
+    let attend = |scores: &mut Vec<f32>, tile: &Tile| {
+        let blocks = tile.span.blocks(tile.head);
+        let grid = tile.grid(&blocks, causal);
+        let factors = tile.weights(&grid, &tile.scaled_queries(qkv), causal, scores);
+        let mut mixed = grid.mix(scores, |index| blocks[index].values);
+        mixed.chunks_exact_mut(heads.size).zip(factors).for_each(|(mixed, factor)| vector::scale(mixed, factor));
+        mixed
+    };
+    let results: Vec<_> = tiles.par_iter().map_init(Vec::new, attend).collect();
+    let mut out = vec![0.0; qkv.len() / heads.width() * heads.query_width()];
+    for (tile, mixed) in tiles.iter().zip(results) {
+        tile.scatter(&mut out, heads.query_width(), &mixed);
+    }
+    out
+}
+
+/// The gradients of `qkv` and of the shared keys and values.
+pub fn backward(qkv: &[f32], heads: Heads, spans: &[Span], d_out: &[f32]) -> (Vec<f32>, Vec<f32>) {
+    let pieces = Tile::cover(spans, heads, |span| span.rows.len().div_ceil(8).max(96));
+    let results: Vec<_> = pieces.par_iter().with_max_len(1).map(|piece| backward_piece(piece, qkv, d_out)).collect();
+
+    let shared_tokens = spans.first().map_or(0, Span::shared_tokens);
+    let (mut d_qkv, mut d_shared) = (vec![0.0; qkv.len()], vec![0.0; shared_tokens * heads.key_value_width()]);
+    for (piece, [d_queries, d_keys, d_values]) in pieces.iter().zip(results) {
+        assert!(piece.span.shared_tokens() == shared_tokens && piece.span.own.tokens == piece.span.rows.len());
+        piece.scatter(&mut d_qkv, heads.width(), &d_queries);
+        for (head, gradients) in [(piece.head, d_keys), (heads.key_value + piece.head, d_values)] {
+            let own = d_qkv[piece.span.rows.start * heads.width()..].chunks_exact_mut(heads.width());
+            let own = own.map(|row| &mut row[heads.query_width()..]);
+            let rows = d_shared.chunks_exact_mut(heads.key_value_width()).chain(own);
+            for (gradient, row) in gradients.chunks_exact(heads.size).zip(rows) {
+                vector::add(&mut row[head * heads.size..], gradient);
+            }
+        }
+    }
+    (d_qkv, d_shared)
+}
+
+/// The gradients of a piece's queries, and its share of those of the keys and values that it sees.
+fn backward_piece(piece: &Tile, qkv: &[f32], d_out: &[f32]) -> [Vec<f32>; 3] {
+    let (heads, size, blocks) = (piece.heads, piece.heads.size, piece.span.blocks(piece.head));
+    let whole = piece.grid(&blocks, true);
+    let mut keys = vec![0.0; whole.blocks.len() * BLOCK * size];
+    let mut values_transposed = keys.clone();
+    for (index, block) in whole.blocks.iter().enumerate() {
+        transpose_into(&mut keys[index * BLOCK * size..], size, block.keys, BLOCK);
+        transpose_into(&mut values_transposed[index * BLOCK * size..], BLOCK, block.values, size);
+    }
+
+    let (mut d_queries, mut weights, mut d_scores) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut d_keys, mut d_values) = (vec![0.0; whole.visible * size], vec![0.0; whole.visible * size]);
+    for tile in piece.split(rows_per_tile(heads)) {
+        let (grid, queries) = (tile.grid(&blocks, true), tile.scaled_queries(qkv));
+        let d_out = tile.gather(d_out, heads.query_width());
+        let factors = tile.weights(&grid, &queries, true, &mut weights);
+        grid.against(&d_out, |index| row(&values_transposed, index, BLOCK * size), &mut d_scores);
+        vectorised(
+            #[inline(always)]
+            || {
+                let rows = weights.chunks_exact_mut(grid.stride).zip(d_scores.chunks_exact_mut(grid.stride));
+                for ((weights, d_scores), &factor) in rows.zip(&factors) {
+                    let (weights, d_scores) = (&mut weights[..grid.visible], &mut d_scores[..grid.visible]);
+                    vector::scale(weights, factor);
+                    let mean = vector::dot(weights, d_scores);
+                    for (d_score, weight) in d_scores.iter_mut().zip(weights) {
+                        *d_score = *weight * (*d_score - mean);
+                    }
+                }
+            },
+        );
+        d_queries.extend(grid.mix(&d_scores, |index| row(&keys, index, BLOCK * size)));
+        grid.mix_back(&d_scores, &queries, &mut d_keys);
+        grid.mix_back(&weights, &d_out, &mut d_values);
+    }
+    vector::scale(&mut d_queries, (size as f32).sqrt().recip());
+    [d_queries, d_keys, d_values]
+}

@@ -1,0 +1,143 @@
+//! Small f32 matrix products that read their operands in place: attention blocks and LoRA factors.
+
+use pulp::{Arch, Simd, WithSimd};
+
+use super::even_ranges;
+
+const TILE_ROWS: usize = 6;
+
+/// A matrix inside a slice.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    values: &'a [f32],
+    row_stride: usize,
+    column_stride: usize,
+}
+
+impl<'a> View<'a> {
+    pub fn new(values: &'a [f32], row_stride: usize) -> Self {
+        Self { values, row_stride, column_stride: 1 }
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { values: self.values, row_stride: self.column_stride, column_stride: self.row_stride }
+    }
+
+    fn holds(&self, rows: usize, columns: usize) -> bool {
+        (rows - 1) * self.row_stride + (columns - 1) * self.column_stride < self.values.len()
+    }
+}
+
+/// `left` (rows × depth) times `right` (depth × columns), whose rows must be contiguous.
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
+    pub left: View<'a>,
+    pub right: View<'a>,
+    pub rows: usize,
+    pub depth: usize,
+    pub columns: usize,
+}
+
+impl Product<'_> {
+    pub fn write(self, out: &mut [f32], stride: usize) {
+        self.run(out, stride, false);
+    }
+
+    pub fn add(self, out: &mut [f32], stride: usize) {
+        self.run(out, stride, true);
+    }
+
+    fn run(self, out: &mut [f32], stride: usize, add: bool) {
+        assert!(self.rows > 0 && self.depth > 0 && self.columns > 0, "empty product");
+        assert!(self.left.holds(self.rows, self.depth), "left operand too short");
+        assert!(self.right.holds(self.depth, self.columns) && self.right.column_stride == 1, "bad right operand");
+        assert!(View::new(out, stride).holds(self.rows, self.columns), "output too short");
+        Arch::new().dispatch(Checked { product: self, out, stride, add });
+    }
+}
+
+/// A product whose operands and output are known to hold its shape.
+struct Checked<'a> {
+    product: Product<'a>,
+    out: &'a mut [f32],
+    stride: usize,
+    add: bool,
+}
+
+impl WithSimd for Checked<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        let mut column = 0;
+        if S::REGISTER_COUNT >= 32 {
+            self.strips::<S, 4>(simd, &mut column);
+        }
+        self.strips::<S, 2>(simd, &mut column);
+        self.strips::<S, 1>(simd, &mut column);
+        self.strips::<_, 1>(pulp::Scalar::new(), &mut column);
+    }
+}
+
+impl Checked<'_> {
+    /// Computes as many strips of `VECTORS` vectors' width as still fit.
+    #[inline(always)]
+    fn strips<S: Simd, const VECTORS: usize>(&mut self, simd: S, column: &mut usize) {
+        let width = VECTORS * size_of::<S::f32s>() / size_of::<f32>();
+        while *column + width <= self.product.columns {
+            for rows in even_ranges(self.product.rows, TILE_ROWS) {
+                // SAFETY: the rows and columns of each tile lie within the product's shape.
+                unsafe {
+                    match rows.len() {
+                        6 => self.tile::<S, 6, VECTORS>(simd, rows.start, *column),
+                        5 => self.tile::<S, 5, VECTORS>(simd, rows.start, *column),
+                        4 => self.tile::<S, 4, VECTORS>(simd, rows.start, *column),
+                        3 => self.tile::<S, 3, VECTORS>(simd, rows.start, *column),
+                        2 => self.tile::<S, 2, VECTORS>(simd, rows.start, *column),
+                        _ => self.tile::<S, 1, VECTORS>(simd, rows.start, *column),
+                    }
+                }
+            }
+            *column += width;
+        }
+    }
+
+    /// # Safety
+    /// The tile must lie within the product's shape, which `Product::run` has checked against every slice.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop)] // Indexing by constants keeps the sums in registers.
+    unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize>(&mut self, simd: S, row: usize, column: usize) {
+        let Product { left, right, depth, .. } = self.product;
+        // SAFETY: every offset that is read or written is inside the tile. Pointers advance by wrapping.
+        unsafe {
+            let out = self.out.as_mut_ptr().add(row * self.stride + column);
+            let out = |row: usize, vector: usize| out.add(row * self.stride).cast::<S::f32s>().add(vector);
+            let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
+            if self.add {
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = out(row, vector).read_unaligned();
+                    }
+                }
+            }
+            let mut a = left.values.as_ptr().add(row * left.row_stride);
+            let mut b = right.values.as_ptr().add(column);
+            for _ in 0..depth {
+                let vectors = b.cast::<[S::f32s; VECTORS]>().read_unaligned();
+                for row in 0..ROWS {
+                    let factor = simd.splat_f32s(*a.add(row * left.row_stride));
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = simd.mul_add_e_f32s(factor, vectors[vector], sums[row][vector]);
+                    }
+                }
+                a = a.wrapping_add(left.column_stride);
+                b = b.wrapping_add(right.row_stride);
+            }
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    out(row, vector).write_unaligned(sums[row][vector]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The tuned CPU kernels, and their access to tensors' memory.
+//!
+//! Work is split by shape alone and partial sums are added in order, so results don't depend on thread timing.
+
+pub mod attention;
+pub mod gemm;
+pub mod low_rank;
+pub mod packed;
+pub mod vector;
+
+use std::ops::{Deref, Range};
+
+use candle_core::{Device, Result, Storage, Tensor, bail};
+use rayon::prelude::*;
+
+/// Below this many values, a second thread costs more than it saves.
+const VALUES_PER_TASK: usize = 8192;
+
+/// Borrows the values of a contiguous f32 CPU tensor.
+pub fn values(tensor: &Tensor) -> Result<impl Deref<Target = [f32]> + '_> {
+    struct Values<S>(S, Range<usize>);
+
+    impl<S: Deref<Target = Storage>> Deref for Values<S> {
+        type Target = [f32];
+
+        fn deref(&self) -> &[f32] {
+            &floats(&self.0).expect("checked when borrowed")[self.1.clone()]
+        }
+    }
+
+    fn floats(storage: &Storage) -> Option<&[f32]> {
+        match storage {
+            Storage::Cpu(storage) => storage.as_slice().ok(),
+            _ => None,
+        }
+    }
+
+    let (storage, layout) = tensor.storage_and_layout();
+    match layout.contiguous_offsets() {
+        Some((start, end)) if floats(&storage).is_some() => Ok(Values(storage, start..end)),
+        _ => bail!("expected a contiguous f32 tensor on the CPU, got {tensor:?}"),
+    }
+}
+
+pub fn matrix(values: Vec<f32>, columns: usize) -> Result<Tensor> {
+    let rows = values.len() / columns;
+    Tensor::from_vec(values, (rows, columns), &Device::Cpu)
+}
+
+/// Builds a matrix row by row, in parallel. `fill` must be `#[inline(always)]` to get this CPU's vector instructions.
+pub fn map_rows(rows: usize, columns: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Result<Tensor> {
+    let mut out = vec![0.0; rows * columns];
+    let rows_per_task = VALUES_PER_TASK.div_ceil(columns);
+    out.par_chunks_mut(rows_per_task * columns).enumerate().for_each(|(task, chunk)| {
+        vectorised(
+            #[inline(always)]
+            || {
+                for (index, row) in chunk.chunks_exact_mut(columns).enumerate() {
+                    fill(task * rows_per_task + index, row);
+                }
+            },
+        );
+    });
+    matrix(out, columns)
+}
+
+/// Compiles `work`, which must be `#[inline(always)]`, for each vector instruction set and runs this CPU's.
+#[inline(always)]
+pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    pulp::Arch::new().dispatch(work)
+}
+
+#[inline(always)]
+pub fn row(values: &[f32], index: usize, columns: usize) -> &[f32] {
+    &values[index * columns..][..columns]
+}
+
+/// Writes the transpose of `source`, whose rows have `columns` values, into rows `stride` apart.
+pub fn transpose_into(out: &mut [f32], stride: usize, source: &[f32], columns: usize) {
+    const ROWS_AT_ONCE: usize = 16;
+    for (block, rows) in source.chunks(ROWS_AT_ONCE * columns).enumerate() {
+        for column in 0..columns {
+            let line = &mut out[column * stride + block * ROWS_AT_ONCE..];
+            for (out, row) in line.iter_mut().zip(rows.chunks_exact(columns)) {
+                *out = row[column];
+            }
+        }
+    }
+}
+
+pub fn transpose(source: &[f32], columns: usize) -> Vec<f32> {
+    let mut out = vec![0.0; source.len()];
+    transpose_into(&mut out, source.len() / columns, source, columns);
+    out
+}
+
+/// Splits `0..total` into the fewest ranges of at most `most`, as even as they can be.
+pub fn even_ranges(total: usize, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    let count = total.div_ceil(most);
+    (0..count).map(move |index| index * total / count..(index + 1) * total / count)
+}

@@ -1,0 +1,102 @@
+use rand::{RngExt, SeedableRng};
+
+use super::tile::{self, Pairs, Task};
+use super::{Format, Packed, decode_bf16, encode_bf16};
+
+/// The AVX-512 kernel's shape and arithmetic in plain code, so that any CPU tests its packing and loops.
+struct EmulatedBf16;
+
+impl Pairs<16> for EmulatedBf16 {
+    type Words = [u32; 16];
+    type Sums = [f32; 16];
+
+    unsafe fn zero() -> [f32; 16] {
+        [0.0; 16]
+    }
+
+    unsafe fn load(pairs: *const u32) -> [u32; 16] {
+        // SAFETY: the trait's condition.
+        unsafe { pairs.cast::<[u32; 16]>().read_unaligned() }
+    }
+
+    unsafe fn broadcast(pair: u32) -> [u32; 16] {
+        [pair; 16]
+    }
+
+    unsafe fn dot(sums: [f32; 16], a: [u32; 16], b: [u32; 16]) -> [f32; 16] {
+        let product = |a: u32, b: u32| decode_bf16(a as u16) * decode_bf16(b as u16);
+        std::array::from_fn(|lane| sums[lane] + product(a[lane] >> 16, b[lane] >> 16) + product(a[lane], b[lane]))
+    }
+
+    unsafe fn add_scaled(out: &mut [f32; 16], sums: [f32; 16], _: f32, _: *const f32) {
+        crate::cpu::vector::add(out, &sums);
+    }
+
+    unsafe fn prefetch(_: *const u8) {}
+}
+
+fn emulated_bf16() -> Format {
+    let multiply: unsafe fn(&Task) = tile::multiply::<EmulatedBf16, 16, 4>;
+    Format { name: "emulated-bf16", width: 64, encode: encode_bf16, decode: decode_bf16, multiply }
+}
+
+fn formats() -> Vec<Format> {
+    let mut formats = vec![emulated_bf16()];
+    #[cfg(target_arch = "x86_64")]
+    formats.extend([super::x86::avx2_fixed(), super::x86::avx512_bf16()].into_iter().flatten());
+    formats
+}
+
+fn random(count: usize) -> Vec<f32> {
+    let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(count as u64);
+    (0..count).map(|_| rng.random_range(-1.0..1.0)).collect()
+}
+
+/// The relative error of `got` as the product of `x` and the transposed `weights`.
+fn error(got: &[f32], x: &[f32], weights: &[f32], inputs: usize) -> f64 {
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+    let exact: Vec<f64> = x.chunks(inputs).flat_map(|x| weights.chunks(inputs).map(move |w| dot(x, w))).collect();
+    assert_eq!(got.len(), exact.len());
+    let gap: f64 = got.iter().zip(&exact).map(|(&got, exact)| (f64::from(got) - exact).powi(2)).sum();
+    (gap / exact.iter().map(|value| value * value).sum::<f64>()).sqrt()
+}
+
+#[test]
+fn every_format_multiplies_ragged_shapes_in_both_directions() {
+    for format in formats() {
+        for (rows, inputs, outputs) in [(1, 7, 30), (5, 33, 17), (8, 576, 200), (13, 1031, 65), (203, 64, 531)] {
+            let weights = random(outputs * inputs);
+            let packed = Packed::new(format, &weights, inputs);
+            let (x, dy) = (random(rows * inputs), random(rows * outputs));
+            let forward = error(&packed.multiply(&x, None, None), &x, &weights, inputs);
+            let flipped = crate::cpu::transpose(&weights, inputs);
+            let backward = error(&packed.transposed().multiply(&dy, None, None), &dy, &flipped, outputs);
+            assert!(forward.max(backward) < 5e-3, "{} at {rows}x{inputs}x{outputs}: {forward} {backward}", format.name);
+        }
+    }
+}
+
+#[test]
+fn no_format_is_less_exact_than_bf16_with_outliers_tiny_values_or_the_largest_sums() {
+    let (inputs, weights) = (1536, random(48 * 1536));
+    let outliers = random(8 * inputs).iter().enumerate().map(|(i, x)| if i % 700 == 0 { x * 1e3 } else { *x }).collect();
+    let tiny = random(8 * inputs).iter().map(|x| x * 1e-20).collect();
+    for x in [random(8 * inputs), outliers, tiny, weights.clone()] {
+        let error = |format| error(&Packed::new(format, &weights, inputs).multiply(&x, None, None), &x, &weights, inputs);
+        for format in formats() {
+            assert!(error(format) <= 1.01 * error(emulated_bf16()), "{}: {}", format.name, error(format));
+        }
+    }
+}
+
+#[test]
+fn a_value_that_is_not_finite_spoils_its_own_row_only() {
+    for format in formats() {
+        for bad in [f32::NAN, f32::INFINITY] {
+            let mut x = random(2 * 40);
+            x[3] = bad;
+            let y = Packed::new(format, &random(5 * 40), 40).multiply(&x, None, None);
+            assert!(y[..5].iter().all(|y| !y.is_finite()) && y[5..].iter().all(|y| y.is_finite()), "{}", format.name);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! A model's tokenizer and chat template. Only the template can write a special token; users' text stays text.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, ErrorKind};
+use serde_json::{Value, json};
+use tokenizers::Tokenizer;
+
+use crate::files::read_optional_json;
+use crate::{ModelError, Result};
+
+/// The template is rendered once, around these stand-ins for the two turns.
+const QUESTION: &str = "\u{f8f0}";
+const REPLY: &str = "\u{f8f1}";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    Text(String),
+    Special(u32),
+}
+
+pub struct Chat {
+    tokenizer: Tokenizer,
+    specials: BTreeMap<String, u32>,
+    template: Environment<'static>,
+    context: Value,
+    /// The tokens that end a reply.
+    pub stops: Vec<u32>,
+}
+
+impl Chat {
+    pub fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join("tokenizer.json");
+        let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| ModelError::in_file(&path, error))?;
+        tokenizer.with_padding(None).with_truncation(None).map_err(|error| ModelError::in_file(&path, error))?;
+        tokenizer.set_encode_special_tokens(true);
+        let added = tokenizer.get_added_tokens_decoder().into_iter().filter(|(_, token)| token.special);
+        let specials = added.map(|(id, token)| (token.content, id)).collect();
+
+        let json = |name: &str| Ok::<Value, ModelError>(read_optional_json(&folder.join(name))?.unwrap_or_default());
+        let (settings, separate) = (json("tokenizer_config.json")?, json("chat_template.json")?);
+        let inline = [&separate, &settings].into_iter().find_map(|file| Some(file["chat_template"].as_str()?.to_owned()));
+        let source = std::fs::read_to_string(folder.join("chat_template.jinja")).ok().or(inline);
+        let source = source.ok_or_else(|| ModelError::in_file(folder, "it has no chat template; use an instruct model"))?;
+        let named = |name: &str| settings[name].get("content").unwrap_or(&settings[name]).clone();
+
+        // Only stop tokens are taken from the generation settings: a published `top_k: 1` would make a group identical.
+        let stops = [json("generation_config.json")?, json("config.json")?].into_iter().find_map(|file| {
+            let ids = &file["eos_token_id"];
+            serde_json::from_value(if ids.is_array() { ids.clone() } else { json!([ids]) }).ok()
+        });
+        Ok(Self {
+            template: compile(source).map_err(|error| ModelError::in_file(folder, format!("chat template: {error}")))?,
+            context: json!({"bos_token": named("bos_token"), "eos_token": named("eos_token")}),
+            stops: stops.ok_or_else(|| ModelError::in_file(folder, "generation_config.json names no eos_token_id"))?,
+            tokenizer,
+            specials,
+        })
+    }
+
+    pub fn vocabulary(&self) -> usize {
+        self.tokenizer.get_vocab_size(true)
+    }
+
+    pub fn specials(&self) -> &BTreeMap<String, u32> {
+        &self.specials
+    }
+
+    fn render(&self, messages: Value, add_generation_prompt: bool) -> Result<String> {
+        let mut context = self.context.clone();
+        context["messages"] = messages;
+        context["add_generation_prompt"] = add_generation_prompt.into();
+        let rendered = self.template.get_template("chat").and_then(|template| template.render(Serde(&context)));
+        rendered.map_err(|error| ModelError::Invalid(format!("the model's chat template fails: {error}")))
+    }
+
+    /// `parts` go before the text in a model that takes typed content; a text model has `None`.
+    fn message(role: &str, parts: Option<&[Value]>, text: &str) -> Value {
+        let typed = parts.map(|parts| [parts, &[json!({"type": "text", "text": text})]].concat());
+        json!({"role": role, "content": typed.map_or(text.into(), Value::from)})
+    }
+
+    /// One user turn and the start of the reply.
+    pub fn question(&self, parts: Option<&[Value]>, text: &str) -> Result<Vec<Piece>> {
+        self.fill(&self.render(json!([Self::message("user", parts, QUESTION)]), true)?, QUESTION, text)
+    }
+
+    /// What the model should write after [`Self::question`] to say `text`, through its stop token.
+    pub fn reply(&self, typed: bool, text: &str) -> Result<Vec<u32>> {
+        let parts = typed.then_some(&[][..]);
+        let user = Self::message("user", parts, QUESTION);
+        let start = self.render(json!([user]), true)?;
+        let whole = self.render(json!([user, Self::message("assistant", parts, REPLY)]), false)?;
+        let unusable = || ModelError::Invalid("the chat template doesn't continue its prompt and end with a stop token".into());
+        let mut tokens = self.encode(&self.fill(whole.strip_prefix(&start).ok_or_else(unusable)?, REPLY, text)?)?;
+        let stop = tokens.iter().position(|token| self.stops.contains(token)).ok_or_else(unusable)?;
+        tokens.truncate(stop + 1);
+        Ok(tokens)
+    }
+
+    fn fill(&self, rendered: &str, stand_in: &str, text: &str) -> Result<Vec<Piece>> {
+        let dropped = || ModelError::Invalid("the model's chat template leaves out a message's text".into());
+        let (before, after) = rendered.split_once(stand_in).ok_or_else(dropped)?;
+        Ok([self.split_specials(before), vec![Piece::Text(text.into())], self.split_specials(after)].concat())
+    }
+
+    fn split_specials(&self, mut text: &str) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        loop {
+            let found = self.specials.iter().filter_map(|(name, &id)| Some((text.find(name)?, name.len(), id)));
+            let Some((start, length, id)) = found.min_by_key(|&(start, length, _)| (start, usize::MAX - length)) else {
+                pieces.push(Piece::Text(text.into()));
+                return pieces;
+            };
+            pieces.extend([Piece::Text(text[..start].into()), Piece::Special(id)]);
+            text = &text[start + length..];
+        }
+    }
+
+    /// Neighbouring texts are encoded as one, so tokens merge across them as they do in transformers.
+    pub fn encode(&self, pieces: &[Piece]) -> Result<Vec<u32>> {
+        let mut tokens = Vec::new();
+        for run in pieces.chunk_by(|a, b| matches!((a, b), (Piece::Text(_), Piece::Text(_)))) {
+            let mut joined = String::new();
+            for piece in run {
+                match piece {
+                    Piece::Text(text) => joined += text,
+                    Piece::Special(id) => tokens.push(*id),
+                }
+            }
+            if !joined.is_empty() {
+                tokens.extend(self.tokenizer.encode_fast(joined, false).map_err(tokenizer_error)?.get_ids());
+            }
+        }
+        Ok(tokens)
+    }
+
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        let end = tokens.iter().position(|token| self.stops.contains(token)).unwrap_or(tokens.len());
+        self.tokenizer.decode(&tokens[..end], false).map_err(tokenizer_error)
+    }
+}
+
+fn tokenizer_error(error: tokenizers::Error) -> ModelError {
+    ModelError::Invalid(format!("the model's tokenizer fails: {error}"))
+}
+
+/// With the settings that transformers gives Jinja.
+fn compile(source: String) -> std::result::Result<Environment<'static>, minijinja::Error> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.add_function("raise_exception", |message: String| {
+        Err::<String, _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+    });
+    environment.add_template_owned("chat", source)?;
+    Ok(environment)
+}

@@ -1,0 +1,75 @@
+//! A bounded cache on the local disk. Losing it, or failing to write it, costs only time.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
+
+use crate::access::{user_cache, variable};
+
+const DEFAULT_BYTES: u64 = 4 << 30;
+
+pub struct Cache {
+    folder: PathBuf,
+    most_bytes: u64,
+    /// How much more may be written before the folder is measured again.
+    room: Mutex<u64>,
+}
+
+impl Cache {
+    pub fn new(folder: PathBuf, most_bytes: u64) -> Self {
+        Self { folder, most_bytes, room: Mutex::new(0) }
+    }
+
+    /// In `REELPROOF_CACHE`, or else in the user's cache folder.
+    pub fn of_user() -> Self {
+        let root = variable("REELPROOF_CACHE").map_or_else(|| user_cache().join("reelproof"), PathBuf::from);
+        Self::new(root.join("features"), DEFAULT_BYTES)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.folder.join(key).is_file()
+    }
+
+    pub fn get(&self, key: &str) -> Option<Vec<u8>> {
+        let path = self.folder.join(key);
+        let mut bytes = fs::read(&path).ok()?;
+        let hash = bytes.split_off(bytes.len().checked_sub(blake3::OUT_LEN)?);
+        let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+        (blake3::hash(&bytes) == hash[..]).then_some(bytes)
+    }
+
+    pub fn put(&self, key: &str, bytes: &[u8]) {
+        if let Err(error) = self.write(key, bytes) {
+            tracing::debug!("cannot write to the cache in {}: {error}", self.folder.display());
+        }
+    }
+
+    fn write(&self, key: &str, bytes: &[u8]) -> io::Result<()> {
+        let path = self.folder.join(key);
+        let mut draft = crate::local::draft_of(&path)?;
+        draft.write_all(bytes)?;
+        draft.write_all(blake3::hash(bytes).as_bytes())?;
+        draft.persist(path)?;
+        let mut room = self.room.lock().unwrap_or_else(PoisonError::into_inner);
+        *room = room.checked_sub((bytes.len() + blake3::OUT_LEN) as u64).map_or_else(|| self.trim(), Ok)?;
+        Ok(())
+    }
+
+    /// Drops the least recently used entries until a tenth is free. Returns the room left.
+    fn trim(&self) -> io::Result<u64> {
+        let describe = |entry: fs::DirEntry| entry.metadata().and_then(|file| Ok((file.modified()?, file.len(), entry.path()))).ok();
+        let mut entries: Vec<_> = fs::read_dir(&self.folder)?.flatten().filter_map(describe).collect();
+        entries.sort();
+        let mut used: u64 = entries.iter().map(|(_, size, _)| size).sum();
+        for (_, size, path) in entries {
+            if used <= self.most_bytes / 10 * 9 {
+                break;
+            }
+            fs::remove_file(path)?;
+            used -= size;
+        }
+        Ok(self.most_bytes - used)
+    }
+}

@@ -1,0 +1,28 @@
+//! Reads trouble off the metrics of the steps so far.
+
+use reelproof_spec::{Metrics, Reason, Result};
+
+pub const EQUAL_GROUPS: &str = "equalRewardGroups";
+/// Present, as 1, on a step whose loss or gradient was not finite.
+pub const SKIPPED: &str = "skipped";
+
+const STEPS_WITHOUT_SIGNAL: usize = 20;
+const MOST_SKIPS_RUNNING: usize = 3;
+
+fn latest_with(history: &[Metrics], name: &str) -> usize {
+    history.iter().rev().take_while(|metrics| metrics.get(name) == Some(&1.0)).take(STEPS_WITHOUT_SIGNAL).count()
+}
+
+pub fn no_learning_signal(history: &[Metrics]) -> bool {
+    latest_with(history, EQUAL_GROUPS) >= STEPS_WITHOUT_SIGNAL
+}
+
+/// A job of fewer steps than the limit fails if all of them were skipped.
+pub fn check_finite(history: &[Metrics], total_steps: u64) -> Result<()> {
+    let skipped = latest_with(history, SKIPPED);
+    if skipped < MOST_SKIPS_RUNNING.min(total_steps as usize) {
+        return Ok(());
+    }
+    let (step, remedy) = (history.len(), "lower learningRate, or check the model's weights");
+    Err(Reason::NotFinite.because(format!("the loss or gradient was not finite in {skipped} steps running, up to step {step}; {remedy}")))
+}
