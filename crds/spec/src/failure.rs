@@ -30,7 +30,10 @@ impl Reason {
     /// Whether another attempt would fail in the same way.
     pub fn is_final(self) -> bool {
         use Reason::*;
-        !matches!(self, StorageUnavailable | StorageDamaged | JudgeUnavailable | OutOfMemory | WorkerCrashed | Interrupted)
+        !matches!(
+            self,
+            StorageUnavailable | StorageDamaged | JudgeUnavailable | OutOfMemory | WorkerCrashed | Interrupted
+        )
     }
 
     pub fn exit_code(self) -> u8 {
@@ -63,7 +66,8 @@ impl Failure {
 /// For a worker's own scratch files. Input and storage say more about what failed.
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
-        Reason::StorageUnavailable.because(format!("cannot use the local disk: {error}; check its space and permissions"))
+        Reason::StorageUnavailable
+            .because(format!("cannot use the local disk: {error}; check its space and permissions"))
     }
 }
 

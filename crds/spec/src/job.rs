@@ -50,8 +50,12 @@ impl Work {
     pub fn inputs_mut(&mut self) -> (Vec<&mut Source>, Option<&mut Judge>) {
         let (training, judge) = match self {
             Self::Sft(training) => (training, None),
-            Self::Grpo(grpo) => (&mut grpo.training, grpo.rewards.visual_evidence.as_mut().map(|reward| &mut reward.judge)),
-            Self::Eval(eval) => return (eval.benchmarks.iter_mut().map(|benchmark| &mut benchmark.source).collect(), None),
+            Self::Grpo(grpo) => {
+                (&mut grpo.training, grpo.rewards.visual_evidence.as_mut().map(|reward| &mut reward.judge))
+            }
+            Self::Eval(eval) => {
+                return (eval.benchmarks.iter_mut().map(|benchmark| &mut benchmark.source).collect(), None);
+            }
         };
         (training.data.iter_mut().map(|entry| &mut entry.source).collect(), judge)
     }
@@ -60,7 +64,8 @@ impl Work {
 impl JobSpec {
     pub fn references_mut(&mut self) -> Vec<&mut Reference> {
         let (sources, judge) = self.work.inputs_mut();
-        let data = sources.into_iter().flat_map(|source| std::iter::once(&mut source.uri).chain(&mut source.media_root));
+        let data =
+            sources.into_iter().flat_map(|source| std::iter::once(&mut source.uri).chain(&mut source.media_root));
         let storage = self.common.storage.as_mut().map(|storage| &mut storage.uri);
         data.chain(storage).chain(&mut self.common.model).chain(judge.and_then(|judge| judge.model.as_mut())).collect()
     }

@@ -20,8 +20,8 @@ pub use job::*;
 pub use pod::*;
 pub use protocol::*;
 pub use reference::*;
-pub use training::*;
 use serde_json::Value;
+pub use training::*;
 
 /// JSON without its unset fields.
 pub fn to_json(value: &impl serde::Serialize) -> Value {

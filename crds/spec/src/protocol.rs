@@ -70,7 +70,10 @@ impl Summary {
                 _ if message.len() <= Self::MOST_BYTES => return message,
                 Outcome::Failed(Failure { message, .. }) if message.len() > 500 => {
                     let (keep, length) = (message.len() / 3, message.len());
-                    message.replace_range(message.floor_char_boundary(keep)..message.ceil_char_boundary(length - keep), " … ");
+                    message.replace_range(
+                        message.floor_char_boundary(keep)..message.ceil_char_boundary(length - keep),
+                        " … ",
+                    );
                 }
                 _ => match summary.report.as_mut().filter(|report| report.metrics.len() > 1) {
                     Some(report) => drop(report.metrics.pop_last()),
@@ -90,6 +93,10 @@ mod tests {
         let failure = crate::Reason::InvalidData.because(format!("a.json line 3: {} fix it", "é\"".repeat(9000)));
         let message = Summary { outcome: Outcome::Failed(failure), report: None }.to_message();
         let Outcome::Failed(failure) = serde_json::from_str::<Summary>(&message).unwrap().outcome else { panic!() };
-        assert!(message.len() <= 4096 && failure.message.starts_with("a.json line 3") && failure.message.ends_with("fix it"));
+        assert!(
+            message.len() <= 4096
+                && failure.message.starts_with("a.json line 3")
+                && failure.message.ends_with("fix it")
+        );
     }
 }

@@ -11,13 +11,15 @@ const MOST_RECORD_BYTES: usize = 1 << 20;
 /// `name` is what messages call the file.
 pub fn read_rows(name: &str, bytes: &[u8]) -> Result<Vec<Row>> {
     let at = |line: usize, problem: String| Reason::InvalidData.because(format!("{name} line {line}: {problem}"));
-    let not_utf8 = |end: usize| at(1 + newlines(&bytes[..end]), "this is not UTF-8 text; save the file as UTF-8".into());
+    let not_utf8 =
+        |end: usize| at(1 + newlines(&bytes[..end]), "this is not UTF-8 text; save the file as UTF-8".into());
     let text = str::from_utf8(bytes).map_err(|error| not_utf8(error.valid_up_to()))?.trim_start_matches('\u{feff}');
     let records: serde_json::Result<Vec<&RawValue>> = match text.trim_start().starts_with('[') {
         true => serde_json::from_str(text),
         false => serde_json::Deserializer::from_str(text).into_iter().collect(),
     };
-    let records = records.map_err(|error| at(error.line(), format!("{error}; the file must be a JSON array or JSON Lines")))?;
+    let records =
+        records.map_err(|error| at(error.line(), format!("{error}; the file must be a JSON array or JSON Lines")))?;
     if records.is_empty() {
         return Err(at(1, "the file has no rows; add some, or name another file".into()));
     }

@@ -77,7 +77,10 @@ fn problem_named(name: &str) -> Checked<Problem> {
         "ocr" => Ok(Problem::Ocr),
         "free form" => Ok(Problem::FreeForm),
         "regression" => Ok(Problem::Regression),
-        _ => Err(format!("the type {} is unknown; use multiple choice, numerical, OCR, free-form or regression", excerpt(name))),
+        _ => Err(format!(
+            "the type {} is unknown; use multiple choice, numerical, OCR, free-form or regression",
+            excerpt(name)
+        )),
     }
 }
 
@@ -85,18 +88,25 @@ fn problem_named(name: &str) -> Checked<Problem> {
 fn media(record: &mut Record) -> Checked<Option<String>> {
     let Some(path) = record.text(&["media", "path"])? else {
         let alike = ["media", "path", "video", "videos", "video_path", "image", "images", "image_path", "file"];
-        let named = |(name, value): &(&String, &Value)| alike.contains(&name.trim().to_lowercase().as_str()) && !value.is_null();
+        let named = |(name, value): &(&String, &Value)| {
+            alike.contains(&name.trim().to_lowercase().as_str()) && !value.is_null()
+        };
         if let Some((name, _)) = record.0.iter().find(named) {
             return Err(format!("the field `{name}` is not read; rename it to `media`"));
         }
         return match record.text(&["data_type"])?.map(|kind| kind.to_lowercase()).as_deref() {
-            Some(kind @ ("video" | "image")) => Err(format!("the row's data_type is {kind}, but it has no `path`; add one")),
+            Some(kind @ ("video" | "image")) => {
+                Err(format!("the row's data_type is {kind}, but it has no `path`; add one"))
+            }
             _ => Ok(None),
         };
     };
     let parts: Vec<_> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
     if path.starts_with('/') || path.contains("://") || parts.contains(&"..") || parts.is_empty() {
-        return Err(format!("the media path {} leaves the media root; make it relative, and set mediaRoot", excerpt(&path)));
+        return Err(format!(
+            "the media path {} leaves the media root; make it relative, and set mediaRoot",
+            excerpt(&path)
+        ));
     }
     Ok(Some(parts.join("/")))
 }
@@ -120,9 +130,10 @@ fn unlabelled(options: Vec<String>) -> Checked<Vec<String>> {
 fn checked_answer(problem: Problem, answer: String, options: &[String]) -> Checked<String> {
     match problem {
         Problem::Choice => choice_letter(&answer, options).map(String::from),
-        Problem::Numerical | Problem::Regression if parse_number(&answer).is_none() => {
-            Err(format!("the answer {} is not a number; write one such as 12.5, or change the row's type", excerpt(&answer)))
-        }
+        Problem::Numerical | Problem::Regression if parse_number(&answer).is_none() => Err(format!(
+            "the answer {} is not a number; write one such as 12.5, or change the row's type",
+            excerpt(&answer)
+        )),
         _ => Ok(answer),
     }
 }
@@ -139,6 +150,10 @@ fn choice_letter(answer: &str, options: &[String]) -> Checked<char> {
     let by_text: Vec<_> = (0..options.len()).filter(|&index| same(answer, &options[index])).collect();
     let index = (0..options.len()).find(by_letter).or(by_text.first().copied().filter(|_| by_text.len() == 1));
     index.map(option_letter).ok_or_else(|| {
-        format!("the answer {} is not one of the options; use a letter from A to {}", excerpt(answer), option_letter(options.len() - 1))
+        format!(
+            "the answer {} is not one of the options; use a letter from A to {}",
+            excerpt(answer),
+            option_letter(options.len() - 1)
+        )
     })
 }

@@ -69,7 +69,9 @@ pub fn answer_all(inputs: &Inputs, loaded: &Loaded, spec: &Eval, tracker: &mut T
             tracker.check_stop()?;
             let (example, visual) = clips.next_row()?;
             for &style in &spec.prompts {
-                answerer.add(&mut batch, example, visual.as_ref(), style).map_err(|error| model_failure(error).at(example.place()))?;
+                answerer
+                    .add(&mut batch, example, visual.as_ref(), style)
+                    .map_err(|error| model_failure(error).at(example.place()))?;
             }
             if done == order.len() || batch.questions.len() >= MOST_SEQUENCES || batch.tokens >= MOST_TOKENS {
                 predictions.extend(answerer.answer(std::mem::take(&mut batch)).map_err(model_failure)?);
@@ -83,10 +85,17 @@ pub fn answer_all(inputs: &Inputs, loaded: &Loaded, spec: &Eval, tracker: &mut T
 }
 
 impl Answerer<'_> {
-    fn add<'a>(&self, batch: &mut Batch<'a>, example: &'a Example, visual: Option<&reelproof_model::Visual>, style: PromptStyle) -> reelproof_model::Result<()> {
+    fn add<'a>(
+        &self,
+        batch: &mut Batch<'a>,
+        example: &'a Example,
+        visual: Option<&reelproof_model::Visual>,
+        style: PromptStyle,
+    ) -> reelproof_model::Result<()> {
         let prompt = self.model.prompt(visual, &question_text(&example.row, style))?;
         self.model.check_length(prompt.tokens.len() + self.sampler.max_new_tokens)?;
-        let (start, rest) = prompt.tokens.split_at(if visual.is_some() { prompt.media_end } else { prompt.tokens.len() - 1 });
+        let (start, rest) =
+            prompt.tokens.split_at(if visual.is_some() { prompt.media_end } else { prompt.tokens.len() - 1 });
         if batch.prefixes.last().is_none_or(|(_, tokens, clip)| tokens != start || *clip != example.clip()) {
             batch.prefixes.push((self.policy.prefix(&prompt, start.len())?, start.to_vec(), example.clip()));
             batch.tokens += start.len();
@@ -99,7 +108,11 @@ impl Answerer<'_> {
     fn answer(&self, batch: Batch) -> reelproof_model::Result<Vec<Prediction>> {
         let requests = batch.questions.iter().map(|question| {
             let place = [question.example.entry as u64, question.example.row.line as u64];
-            Request { prefix: &batch.prefixes[question.prefix].0, rest: &question.rest, rng: rng(self.seed, question.style.name(), &place) }
+            Request {
+                prefix: &batch.prefixes[question.prefix].0,
+                rest: &question.rest,
+                rng: rng(self.seed, question.style.name(), &place),
+            }
         });
         let completions = self.policy.generate(requests.collect(), self.sampler)?;
         let predict = |(Question { example, style, .. }, completion): (&Question, reelproof_model::Completion)| {

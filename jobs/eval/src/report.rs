@@ -56,8 +56,14 @@ pub fn write_report(folder: &Path, spec: &Eval, protocol: &Protocol, predictions
     let scores: Vec<Vec<Score>> = (0..spec.benchmarks.len()).map(by_prompt).collect();
     let mean = |prompt: usize| scores.iter().map(|scores| scores[prompt].score).sum::<f64>() / scores.len() as f64;
     let first = |count: fn(&Score) -> usize| scores.iter().map(|scores| count(&scores[0])).sum::<usize>() as f64;
-    let mut metrics: Metrics = spec.prompts.iter().enumerate().map(|(index, prompt)| (format!("{}Score", prompt.name()), mean(index))).collect();
-    let headline = [("score", mean(0)), ("total", first(|score| score.total)), ("unparsed", first(|score| score.unparsed))];
+    let mut metrics: Metrics = spec
+        .prompts
+        .iter()
+        .enumerate()
+        .map(|(index, prompt)| (format!("{}Score", prompt.name()), mean(index)))
+        .collect();
+    let headline =
+        [("score", mean(0)), ("total", first(|score| score.total)), ("unparsed", first(|score| score.unparsed))];
     metrics.extend(headline.map(|(name, value)| (name.to_owned(), value)));
 
     let benchmarks = spec.benchmarks.iter().zip(&protocol.data).zip(&scores);
@@ -80,12 +86,16 @@ pub fn write_report(folder: &Path, spec: &Eval, protocol: &Protocol, predictions
         },
     });
     std::fs::write(folder.join("report.json"), format!("{report:#}\n"))?;
-    std::fs::write(folder.join("predictions.jsonl"), predictions.iter().map(|one| format!("{}\n", json!(one))).collect::<String>())?;
+    std::fs::write(
+        folder.join("predictions.jsonl"),
+        predictions.iter().map(|one| format!("{}\n", json!(one))).collect::<String>(),
+    )?;
 
     let misses: Vec<_> = predictions.iter().filter(|one| one.score < 1.0).collect();
     let context = json!({"report": report, "misses": misses[..misses.len().min(MISSES_SHOWN)], "missed": misses.len()});
     // The name's ending turns escaping on.
-    let page = minijinja::Environment::new().render_named_str("report.html", include_str!("report.html"), Serde(&context));
+    let page =
+        minijinja::Environment::new().render_named_str("report.html", include_str!("report.html"), Serde(&context));
     std::fs::write(folder.join("report.html"), page.map_err(|error| Reason::WorkerCrashed.because(error))?)?;
     Ok(metrics)
 }

@@ -1,11 +1,13 @@
 //! Gives each row its clip's features. Clips are decoded ahead on a thread, encoded once, and cached.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::Scope;
 
 use candle_core::{DType, Tensor};
 use rand::seq::SliceRandom;
+use reelproof_data::Row;
 use reelproof_media::{Clip, FrameCount, Timeline, read_image, read_video};
 use reelproof_model::{Model, Visual};
 use reelproof_spec::{Result, Video};
@@ -19,8 +21,10 @@ const AHEAD: usize = 2;
 /// Raise this when the same file and settings would give other features.
 const FEATURES_VERSION: u32 = 1;
 
-pub fn frame_count(video: &Video) -> FrameCount {
-    FrameCount::PerSecond { fps: video.fps(), most: video.max_frames() }
+/// Reads a row's media from `file`, its copy on this machine.
+pub fn read_clip(row: &Row, file: &Path, video: &Video) -> Result<Clip> {
+    let count = FrameCount::PerSecond { fps: video.fps(), most: video.max_frames() };
+    if row.has_image() { read_image(file) } else { read_video(file, count) }.map_err(media_failure)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +46,12 @@ pub struct Clips<'a> {
 }
 
 impl<'a> Clips<'a> {
-    pub fn start(scope: &'a Scope<'a, '_>, inputs: &'a Inputs, model: &'a Model, order: impl Iterator<Item = usize> + Send + 'a) -> Self {
+    pub fn start(
+        scope: &'a Scope<'a, '_>,
+        inputs: &'a Inputs,
+        model: &'a Model,
+        order: impl Iterator<Item = usize> + Send + 'a,
+    ) -> Self {
         let (encoder, (sender, ready)) = (Encoder { inputs, model }, sync_channel(AHEAD));
         scope.spawn(move || {
             // Clips that are on their way to the cache.
@@ -62,7 +71,8 @@ impl<'a> Clips<'a> {
     }
 
     pub fn next_row(&self) -> Result<(&'a Example, Option<Visual>)> {
-        let (example, decoded) = self.ready.recv().map_err(|_| reelproof_spec::Reason::WorkerCrashed.because("the clip reader stopped"))?;
+        let (example, decoded) =
+            self.ready.recv().map_err(|_| reelproof_spec::Reason::WorkerCrashed.because("the clip reader stopped"))?;
         let visual = example.media.as_ref().map(|media| self.encoder.features(example, media, decoded));
         Ok((example, visual.transpose().map_err(|failure| failure.at(example.place()))?))
     }
@@ -79,15 +89,21 @@ impl Encoder<'_> {
 
     fn key(&self, media: &Media) -> String {
         let tower = (&self.inputs.model.base_id, self.model.ops().arithmetic());
-        digest(json!([FEATURES_VERSION, tower, media.place.uri(), media.stamp, self.video(), self.shuffle_seed()]).to_string())
+        digest(
+            json!([FEATURES_VERSION, tower, media.place.uri(), media.stamp, self.video(), self.shuffle_seed()])
+                .to_string(),
+        )
     }
 
     fn decode(&self, example: &Example, media: &Media) -> Result<Clip> {
         let (file, video) = (media.place.fetch(Some(&media.stamp))?, self.video());
-        let clip = if example.row.has_image() { read_image(file.path()) } else { read_video(file.path(), frame_count(&video)) };
-        let mut clip = clip.map_err(|error| media_failure(error).at(media.place.uri()))?;
+        let mut clip = read_clip(&example.row, file.path(), &video).map_err(|failure| failure.at(media.place.uri()))?;
         if let Some(seed) = self.shuffle_seed() {
-            clip.frames.shuffle(&mut rng(seed, &format!("frames of {}", example.row.media.as_deref().unwrap_or_default()), &[]));
+            clip.frames.shuffle(&mut rng(
+                seed,
+                &format!("frames of {}", example.row.media.as_deref().unwrap_or_default()),
+                &[],
+            ));
         }
         Ok(self.model.vision().map_err(model_failure)?.resize(&clip, video.most_pixels(clip.frames.len())))
     }
@@ -106,7 +122,10 @@ impl Encoder<'_> {
     fn unpack(&self, bytes: &[u8]) -> Option<Visual> {
         let (header, values) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n')? + 1);
         let Header { shape, timeline } = serde_json::from_slice(header).ok()?;
-        Some(Visual { features: Tensor::from_raw_buffer(values, DType::F32, &shape, self.model.ops().device()).ok()?, timeline })
+        Some(Visual {
+            features: Tensor::from_raw_buffer(values, DType::F32, &shape, self.model.ops().device()).ok()?,
+            timeline,
+        })
     }
 }
 

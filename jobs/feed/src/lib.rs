@@ -5,7 +5,7 @@ mod inputs;
 mod judge;
 mod loaded;
 
-pub use clips::{Clips, frame_count};
+pub use clips::{Clips, read_clip};
 pub use inputs::{Example, Inputs, Media, ModelFiles, Tracker};
 pub use judge::ModelJudge;
 pub use loaded::{Loaded, media_failure, model_failure, sampler};

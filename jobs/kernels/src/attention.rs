@@ -149,7 +149,12 @@ struct PortableSpan {
     weights: Tensor,
 }
 
-fn portable_spans(qkv: &Tensor, heads: Heads, spans: &[Span], causal: bool) -> impl Iterator<Item = Result<PortableSpan>> {
+fn portable_spans(
+    qkv: &Tensor,
+    heads: Heads,
+    spans: &[Span],
+    causal: bool,
+) -> impl Iterator<Item = Result<PortableSpan>> {
     let mut end = 0;
     spans.iter().map(move |span| {
         let (start, count) = (end, span.rows);

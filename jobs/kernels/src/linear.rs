@@ -16,9 +16,15 @@ pub struct Linear {
 }
 
 enum Weights {
-    Dense { matrix: Tensor, operands: DType },
+    Dense {
+        matrix: Tensor,
+        operands: DType,
+    },
     /// The transpose is packed at the first backward pass, so inference never holds it.
-    Packed { forward: Packed, backward: OnceLock<Packed> },
+    Packed {
+        forward: Packed,
+        backward: OnceLock<Packed>,
+    },
 }
 
 impl Ops {

@@ -30,7 +30,8 @@ fn linear_with_lora() {
     for (rows, rank) in [(1, 16), (7, 3), (131, 20)] {
         assert_agree(Precision::Bf16, 5e-3, |ops| {
             let layer = ops.linear(random(1, 91, 70), Some(vector(2, 91)))?;
-            let parts = [(3, 50), (5, 41)].map(|(seed, n)| Factors { a: random(seed, rank, 70), b: random(seed + 1, n, rank) });
+            let parts =
+                [(3, 50), (5, 41)].map(|(seed, n)| Factors { a: random(seed, rank, 70), b: random(seed + 1, n, rank) });
             let (low_rank, x) = (ops.low_rank(&parts, 0.3)?, random(7, rows, 70));
             let y = layer.forward_with(&x, Some(&low_rank), Some(&random(8, rows, 91)))?;
             let (dx, factors) = layer.backward_with(&x, &random(9, rows, 91), &low_rank)?;
@@ -58,7 +59,9 @@ fn row_wise_operations() {
 
 #[test]
 fn attention_with_a_shared_prefix() {
-    for (heads, prefix) in [(Heads { query: 6, key_value: 2, size: 20 }, 77), (Heads { query: 2, key_value: 2, size: 64 }, 128)] {
+    for (heads, prefix) in
+        [(Heads { query: 6, key_value: 2, size: 20 }, 77), (Heads { query: 2, key_value: 2, size: 64 }, 128)]
+    {
         assert_agree(Precision::F32, 1e-5, |ops| {
             let width = heads.query_width() + heads.key_value_width();
             let store = |qkv: &Tensor| {
@@ -80,7 +83,12 @@ fn attention_with_a_shared_prefix() {
             ];
             let next = random(5, 1, width);
             own[1].append(&next)?;
-            results.push(ops.attention(&next, heads, &[Span { rows: 1, shared: Some(&shared), own: &own[1] }], true)?);
+            results.push(ops.attention(
+                &next,
+                heads,
+                &[Span { rows: 1, shared: Some(&shared), own: &own[1] }],
+                true,
+            )?);
             Ok(results)
         });
     }

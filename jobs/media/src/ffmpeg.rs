@@ -14,13 +14,15 @@ use crate::MediaError;
 
 const DEADLINE: Duration = Duration::from_secs(300);
 /// Containers that hold their own frames. Playlists, which name other files and URLs, are left out.
-const FORMATS: &str = "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,ogg,asf,gif,apng,ivf,h264,hevc,m4v,mxf,nut,dv,rm,yuv4mpegpipe";
+const FORMATS: &str =
+    "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,ogg,asf,gif,apng,ivf,h264,hevc,m4v,mxf,nut,dv,rm,yuv4mpegpipe";
 
 pub fn input(path: &Path) -> Vec<OsString> {
     // The prefix keeps a name such as "concat:a" or "-y" a name.
     let mut url = OsString::from("file:");
     url.push(path);
-    let mut arguments = Vec::from(["-protocol_whitelist", "file", "-format_whitelist", FORMATS, "-i"].map(OsString::from));
+    let mut arguments =
+        Vec::from(["-protocol_whitelist", "file", "-format_whitelist", FORMATS, "-i"].map(OsString::from));
     arguments.push(url);
     arguments
 }

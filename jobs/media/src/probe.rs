@@ -90,7 +90,8 @@ pub fn probe(path: &Path) -> Result<Stream, MediaError> {
 
 fn main_stream(listing: Listing) -> Option<Stream> {
     // FFmpeg's own choice: a default stream, then the largest, then the first.
-    let rank = |stream: &&StreamEntry| (stream.disposition.default, stream.width * stream.height, Reverse(stream.index));
+    let rank =
+        |stream: &&StreamEntry| (stream.disposition.default, stream.width * stream.height, Reverse(stream.index));
     let stream = listing.streams.iter().max_by_key(rank)?;
     let (numerator, denominator) = stream.time_base.split_once('/')?;
     let seconds_per_tick = numerator.parse::<f64>().ok()? / denominator.parse::<f64>().ok()?;

@@ -31,7 +31,8 @@ impl Architecture {
                 return Err(ModelError::Invalid(problem));
             }
         };
-        let decoder = DecoderConfig::read(decoder).map_err(|problem| ModelError::Invalid(format!("config.json: {problem}")))?;
+        let decoder =
+            DecoderConfig::read(decoder).map_err(|problem| ModelError::Invalid(format!("config.json: {problem}")))?;
         Ok(Self { decoder, decoder_name, tied_head: config["tie_word_embeddings"] == true, vision })
     }
 
@@ -71,7 +72,8 @@ impl DecoderConfig {
             return Err("only a llama decoder with the silu activation is supported".into());
         }
         let (hidden, query) = (size("hidden_size", 4096)?, size("num_attention_heads", 32)?);
-        let heads = Heads { query, key_value: size("num_key_value_heads", query)?, size: size("head_dim", hidden / query)? };
+        let heads =
+            Heads { query, key_value: size("num_key_value_heads", query)?, size: size("head_dim", hidden / query)? };
         if !query.is_multiple_of(heads.key_value) || !heads.size.is_multiple_of(2) {
             return Err("num_key_value_heads must divide num_attention_heads, and head_dim must be even".into());
         }
@@ -91,6 +93,14 @@ impl DecoderConfig {
     pub fn target_shapes(&self) -> [(usize, usize); 7] {
         let (queries, keys) = (self.heads.query_width(), self.heads.key_value_width() / 2);
         let (hidden, wide) = (self.hidden, self.intermediate);
-        [(queries, hidden), (keys, hidden), (keys, hidden), (hidden, queries), (wide, hidden), (wide, hidden), (hidden, wide)]
+        [
+            (queries, hidden),
+            (keys, hidden),
+            (keys, hidden),
+            (hidden, queries),
+            (wide, hidden),
+            (wide, hidden),
+            (hidden, wide),
+        ]
     }
 }

@@ -42,9 +42,11 @@ impl Chat {
 
         let json = |name: &str| Ok::<Value, ModelError>(read_optional_json(&folder.join(name))?.unwrap_or_default());
         let (settings, separate) = (json("tokenizer_config.json")?, json("chat_template.json")?);
-        let inline = [&separate, &settings].into_iter().find_map(|file| Some(file["chat_template"].as_str()?.to_owned()));
+        let inline =
+            [&separate, &settings].into_iter().find_map(|file| Some(file["chat_template"].as_str()?.to_owned()));
         let source = std::fs::read_to_string(folder.join("chat_template.jinja")).ok().or(inline);
-        let source = source.ok_or_else(|| ModelError::in_file(folder, "it has no chat template; use an instruct model"))?;
+        let source =
+            source.ok_or_else(|| ModelError::in_file(folder, "it has no chat template; use an instruct model"))?;
         let named = |name: &str| settings[name].get("content").unwrap_or(&settings[name]).clone();
 
         // Only stop tokens are taken from the generation settings: a published `top_k: 1` would make a group identical.
@@ -53,7 +55,8 @@ impl Chat {
             serde_json::from_value(if ids.is_array() { ids.clone() } else { json!([ids]) }).ok()
         });
         Ok(Self {
-            template: compile(source).map_err(|error| ModelError::in_file(folder, format!("chat template: {error}")))?,
+            template: compile(source)
+                .map_err(|error| ModelError::in_file(folder, format!("chat template: {error}")))?,
             context: json!({"bos_token": named("bos_token"), "eos_token": named("eos_token")}),
             stops: stops.ok_or_else(|| ModelError::in_file(folder, "generation_config.json names no eos_token_id"))?,
             tokenizer,
@@ -94,7 +97,8 @@ impl Chat {
         let user = Self::message("user", parts, QUESTION);
         let start = self.render(json!([user]), true)?;
         let whole = self.render(json!([user, Self::message("assistant", parts, REPLY)]), false)?;
-        let unusable = || ModelError::Invalid("the chat template doesn't continue its prompt and end with a stop token".into());
+        let unusable =
+            || ModelError::Invalid("the chat template doesn't continue its prompt and end with a stop token".into());
         let mut tokens = self.encode(&self.fill(whole.strip_prefix(&start).ok_or_else(unusable)?, REPLY, text)?)?;
         let stop = tokens.iter().position(|token| self.stops.contains(token)).ok_or_else(unusable)?;
         tokens.truncate(stop + 1);

@@ -123,11 +123,13 @@ impl Decoder {
     /// Gives the lanes' rows their positions, and counts them as cached.
     fn advance(&self, lanes: &mut [Lane]) -> Result<Angles> {
         let half = self.config.heads.size / 2;
-        let rates: Vec<f32> = (0..half).map(|pair| self.config.rope_theta.powf(pair as f32 / half as f32).recip()).collect();
+        let rates: Vec<f32> =
+            (0..half).map(|pair| self.config.rope_theta.powf(pair as f32 / half as f32).recip()).collect();
         let mut radians = Vec::new();
         for lane in lanes {
             let first = lane.shared.map_or(0, |shared| shared.tokens) + lane.own.tokens;
-            radians.extend((first..first + lane.rows).flat_map(|place| rates.iter().map(move |rate| place as f32 * rate)));
+            radians
+                .extend((first..first + lane.rows).flat_map(|place| rates.iter().map(move |rate| place as f32 * rate)));
             lane.own.tokens += lane.rows;
         }
         Ok(Angles::new(&Tensor::from_vec(radians, ((), half), self.ops.device())?)?)
@@ -139,7 +141,13 @@ impl Decoder {
     }
 
     /// Caches the rows' keys and values, and returns their final hidden states.
-    pub fn forward(&self, x: Tensor, lanes: &mut [Lane], lora: Option<&Lora>, tape: Option<&mut Tape>) -> Result<Tensor> {
+    pub fn forward(
+        &self,
+        x: Tensor,
+        lanes: &mut [Lane],
+        lora: Option<&Lora>,
+        tape: Option<&mut Tape>,
+    ) -> Result<Tensor> {
         let x = self.run_layers(x, lanes, lora, tape, true)?;
         Ok(self.ops.rms_norm(&x, &self.final_gain, self.config.norm_epsilon)?)
     }
@@ -209,7 +217,8 @@ impl Decoder {
                     let d_gate_up = ops.gated_silu_backward(&gate_up, &back(3, &ops.gated_silu(&gate_up)?, &dx)?)?;
                     let d_normed = back(2, &ops.rms_norm(&middle, &layer.mlp_gain, epsilon)?, &d_gate_up)?;
                     dx = ops.rms_norm_backward(&middle, &layer.mlp_gain, epsilon, &d_normed, &dx)?;
-                    let gradients = ops.attention_backward(&qkv, heads, &spans(lanes, index), &back(1, &attended, &dx)?)?;
+                    let gradients =
+                        ops.attention_backward(&qkv, heads, &spans(lanes, index), &back(1, &attended, &dx)?)?;
                     shared.extend(gradients.shared);
                     gradients.qkv
                 }
@@ -219,7 +228,8 @@ impl Decoder {
                 d_qkv = (d_qkv + from_branches[index].pad_with_zeros(1, heads.query_width(), 0)?)?;
             }
             let x = &tape.inputs[index];
-            let d_normed = back(0, &ops.rms_norm(x, &layer.attention_gain, epsilon)?, &ops.rotate(&d_qkv, heads, &angles)?)?;
+            let d_normed =
+                back(0, &ops.rms_norm(x, &layer.attention_gain, epsilon)?, &ops.rotate(&d_qkv, heads, &angles)?)?;
             dx = ops.rms_norm_backward(x, &layer.attention_gain, epsilon, &d_normed, &dx)?;
 
             let mut found = found.concat();
@@ -240,8 +250,10 @@ impl Decoder {
 }
 
 fn spans<'a>(lanes: &'a [Lane], layer: usize) -> Vec<Span<'a>> {
-    let span = |lane: &'a Lane| {
-        Span { rows: lane.rows, shared: lane.shared.map(|shared| &shared.layers[layer]), own: &lane.own.layers[layer] }
+    let span = |lane: &'a Lane| Span {
+        rows: lane.rows,
+        shared: lane.shared.map(|shared| &shared.layers[layer]),
+        own: &lane.own.layers[layer],
     };
     lanes.iter().map(span).collect()
 }

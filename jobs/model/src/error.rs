@@ -8,7 +8,9 @@ pub enum ModelError {
     /// The model's files are missing, damaged, or of a kind that isn't supported.
     #[error("{0}")]
     Invalid(String),
-    #[error("{tokens} tokens of prompt and reply exceed the model's {limit}; lower video.maxFrames, video.maxPixelsPerFrame or sampling.maxNewTokens, or shorten the text")]
+    #[error(
+        "{tokens} tokens of prompt and reply exceed the model's {limit}; lower video.maxFrames, video.maxPixelsPerFrame or sampling.maxNewTokens, or shorten the text"
+    )]
     TooLong { tokens: usize, limit: usize },
     #[error("the model's logits are not finite; check its weights, or train with a lower learningRate")]
     NotFinite,

@@ -81,7 +81,12 @@ impl Weights {
     }
 
     /// Several projections of one input as one layer. Each part is a name and its outputs.
-    pub fn fused(&self, ops: &crate::Ops, parts: &[(String, usize)], inputs: usize) -> Result<reelproof_kernels::Linear> {
+    pub fn fused(
+        &self,
+        ops: &crate::Ops,
+        parts: &[(String, usize)],
+        inputs: usize,
+    ) -> Result<reelproof_kernels::Linear> {
         let stack = |suffix: &str, shape: &dyn Fn(usize) -> Vec<usize>| -> Result<Tensor> {
             let tensors = parts.iter().map(|(name, outputs)| self.get(&format!("{name}.{suffix}"), &shape(*outputs)));
             Ok(Tensor::cat(&tensors.collect::<Result<Vec<_>>>()?, 0)?)

@@ -26,7 +26,8 @@ pub struct Prompt {
 impl Model {
     pub fn load(folder: &Path, ops: Ops) -> Result<Self> {
         let (architecture, weights) = (Architecture::of(folder)?, Weights::of_model(folder, ops.device())?);
-        let (chat, decoder) = rayon::join(|| Chat::load(folder), || Decoder::load(&weights, &architecture, ops.clone()));
+        let (chat, decoder) =
+            rayon::join(|| Chat::load(folder), || Decoder::load(&weights, &architecture, ops.clone()));
         let (chat, decoder) = (chat?, decoder?);
         let (named, vocabulary) = (chat.vocabulary() as u32, decoder.config.vocabulary as u32);
         if chat.stops.iter().any(|&stop| stop >= vocabulary) || named > vocabulary {

@@ -11,8 +11,15 @@ use crate::files::{Weights, read_json};
 use crate::{Adapter, Model, ModelError, Result, TARGETS};
 
 /// Settings that change what the factors mean. An adapter that sets one is refused.
-const UNSUPPORTED: [&str; 7] =
-    ["use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "fan_in_fan_out"];
+const UNSUPPORTED: [&str; 7] = [
+    "use_dora",
+    "use_qalora",
+    "rank_pattern",
+    "alpha_pattern",
+    "layer_replication",
+    "alora_invocation_tokens",
+    "fan_in_fan_out",
+];
 
 /// The model that an adapter was trained on.
 #[derive(Clone, Debug, Deserialize)]
@@ -43,7 +50,8 @@ impl PeftConfig {
         let path = folder.join(Self::FILE);
         let config: Self = read_json(&path)?;
         let unset = [Value::Null, json!(false), json!({}), json!([])];
-        let setting = UNSUPPORTED.into_iter().find(|&name| config.rest.get(name).is_some_and(|value| !unset.contains(value)));
+        let setting =
+            UNSUPPORTED.into_iter().find(|&name| config.rest.get(name).is_some_and(|value| !unset.contains(value)));
         match setting.or((config.peft_type != "LORA" || config.r == 0).then_some(&config.peft_type)) {
             Some(name) => Err(ModelError::in_file(&path, format!("{name} is not supported; merge it into its base"))),
             None => Ok(config),
@@ -69,7 +77,8 @@ impl Adapter {
         let names = model.adapter_tensor_names();
         let known: BTreeSet<_> = names.iter().map(String::as_str).collect();
         if let Some(other) = weights.names().find(|name| !known.contains(name)) {
-            let problem = format!("{other} is not a LoRA factor of this model's decoder; merge the adapter into its base");
+            let problem =
+                format!("{other} is not a LoRA factor of this model's decoder; merge the adapter into its base");
             return Err(ModelError::in_file(folder, problem));
         }
         let rank = config.r;

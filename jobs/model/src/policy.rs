@@ -42,7 +42,9 @@ impl Policy<'_> {
         self.model.check_length(prompt.tokens.len())?;
         let (decoder, x) = (&self.model.decoder, self.model.embed(prompt, count)?);
         let mut cache = decoder.cache();
-        in_pool(|| decoder.fill(x, &mut [Lane { rows: count, shared: None, own: &mut cache }], self.lora.as_ref(), tape))?;
+        in_pool(|| {
+            decoder.fill(x, &mut [Lane { rows: count, shared: None, own: &mut cache }], self.lora.as_ref(), tape)
+        })?;
         Ok(Prefix { cache })
     }
 
@@ -95,7 +97,8 @@ impl Policy<'_> {
             inputs.extend(prompt.tokens.last().into_iter().chain(*reply).take(reply.len()));
         }
         let hidden = decoder.forward(decoder.embed(&inputs)?, lanes, self.lora.as_ref(), tape)?;
-        let (flat, gradient) = decoder.ops.log_probs(&hidden, &decoder.head, &replies.concat(), softmax, with_gradient)?;
+        let (flat, gradient) =
+            decoder.ops.log_probs(&hidden, &decoder.head, &replies.concat(), softmax, with_gradient)?;
         let mut flat = flat.into_iter();
         Ok((replies.iter().map(|reply| flat.by_ref().take(reply.len()).collect()).collect(), gradient))
     }
@@ -105,7 +108,11 @@ impl Policy<'_> {
     }
 }
 
-pub(crate) fn branches<'a>(prefix: &'a Prefix, caches: &'a mut [Cache], rows: impl Iterator<Item = usize>) -> Vec<Lane<'a>> {
+pub(crate) fn branches<'a>(
+    prefix: &'a Prefix,
+    caches: &'a mut [Cache],
+    rows: impl Iterator<Item = usize>,
+) -> Vec<Lane<'a>> {
     caches.iter_mut().zip(rows).map(|(own, rows)| Lane { rows, shared: Some(&prefix.cache), own }).collect()
 }
 

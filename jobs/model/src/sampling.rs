@@ -66,7 +66,8 @@ impl Sampler {
 }
 
 fn most_likely(probabilities: &[f32]) -> Option<usize> {
-    let better = |best: (Option<usize>, f32), (token, &p): (usize, &f32)| if p > best.1 { (Some(token), p) } else { best };
+    let better =
+        |best: (Option<usize>, f32), (token, &p): (usize, &f32)| if p > best.1 { (Some(token), p) } else { best };
     probabilities.iter().enumerate().fold((None, 0.0), better).0
 }
 
@@ -138,9 +139,14 @@ mod tests {
     #[test]
     fn draws_follow_the_nucleus() {
         let probabilities = [0.15, 0.5, 0.0, 0.05, 0.3];
-        for (top_p, expected) in [(1.0, probabilities), (0.7, [0.0, 0.625, 0.0, 0.0, 0.375]), (1e-3, [0.0, 1.0, 0.0, 0.0, 0.0])] {
+        for (top_p, expected) in
+            [(1.0, probabilities), (0.7, [0.0, 0.625, 0.0, 0.0, 0.375]), (1e-3, [0.0, 1.0, 0.0, 0.0, 0.0])]
+        {
             for (got, expected) in frequencies(&probabilities, top_p).into_iter().zip(expected) {
-                assert!((got - expected).abs() < 0.01 && (got == 0.0) == (expected == 0.0), "{top_p}: {got} for {expected}");
+                assert!(
+                    (got - expected).abs() < 0.01 && (got == 0.0) == (expected == 0.0),
+                    "{top_p}: {got} for {expected}"
+                );
             }
         }
     }

@@ -48,7 +48,9 @@ impl TrainingPass<'_> {
                 let (log_probs, directions) = policy.score(prompt, replies, &mut lanes, softmax, Some(&mut tape))?;
                 let each = log_probs.iter().zip(&mut indices).flat_map(|(log_probs, index)| slopes(index, log_probs));
                 let slopes: Vec<f32> = each.collect();
-                let Some(directions) = directions.filter(|_| slopes.iter().any(|&slope| slope != 0.0)) else { continue };
+                let Some(directions) = directions.filter(|_| slopes.iter().any(|&slope| slope != 0.0)) else {
+                    continue;
+                };
                 let d_hidden = directions.broadcast_mul(&Tensor::new(slopes, directions.device())?.unsqueeze(1)?)?;
                 let mut found = decoder.backward(tape, &lanes, lora, Upstream::Hidden(&d_hidden))?;
                 sum.add(found.factors)?;

@@ -30,7 +30,9 @@ fn compare(row: &Row, answer: &str) -> Option<(String, f64)> {
         Problem::Numerical | Problem::Regression => {
             let (given, expected) = (number_in(answer)?, parse_number(&row.answer)?);
             let accuracy = match row.problem {
-                Problem::Numerical => f64::from((given * 100.0).round_ties_even() == (expected * 100.0).round_ties_even()),
+                Problem::Numerical => {
+                    f64::from((given * 100.0).round_ties_even() == (expected * 100.0).round_ties_even())
+                }
                 _ => 1.0 - (given - expected).abs() / (expected.abs() + 1e-9),
             };
             (given.to_string(), accuracy)

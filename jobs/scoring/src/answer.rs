@@ -46,7 +46,12 @@ pub fn choice_in(answer: &str, row: &Row) -> Option<char> {
     static CAPITAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b([A-Z])\b(?:['’-]\w| ([a-z]+))?"));
     let letters: Vec<char> = (0..row.options.len()).map(option_letter).collect();
     let with_text = |text: &str| -> BTreeSet<char> {
-        letters.iter().zip(row.option_texts()).filter(|(_, option)| bare(option) == bare(text)).map(|(&letter, _)| letter).collect()
+        letters
+            .iter()
+            .zip(row.option_texts())
+            .filter(|(_, option)| bare(option) == bare(text))
+            .map(|(&letter, _)| letter)
+            .collect()
     };
     let only = |found: BTreeSet<char>| found.first().copied().filter(|_| found.len() == 1);
 
@@ -73,7 +78,8 @@ pub fn choice_in(answer: &str, row: &Row) -> Option<char> {
 }
 
 pub fn number_in(answer: &str) -> Option<f64> {
-    static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"-?(?:[0-9]+(?:[.,][0-9]+)*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"));
+    static NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"-?(?:[0-9]+(?:[.,][0-9]+)*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"));
     let answer = answer.replace('−', "-");
     let mut numbers = NUMBER.find_iter(&answer).map(|found| parse_number(found.as_str()));
     let first = numbers.next()??;

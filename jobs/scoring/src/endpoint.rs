@@ -36,7 +36,10 @@ impl EndpointJudge {
         let (Some(endpoint), Some(name)) = (&spec.endpoint, &spec.name) else { return Ok(None) };
         let timeout = Duration::from_secs(spec.timeout_seconds.unwrap_or(60).into());
         Ok(Some(Self {
-            client: Client::builder().timeout(timeout).build().map_err(|error| Reason::JudgeUnavailable.because(error))?,
+            client: Client::builder()
+                .timeout(timeout)
+                .build()
+                .map_err(|error| Reason::JudgeUnavailable.because(error))?,
             url: format!("{}/chat/completions", endpoint.0.trim_end_matches('/')),
             name: name.clone(),
             api_key,
@@ -46,13 +49,22 @@ impl EndpointJudge {
 
     /// Asks one question, so that a wrong address, name or key shows before any training.
     pub fn probe(&self) -> Result<()> {
-        let row = Row { question: "What color is the car?".into(), evidence: vec!["The car is red.".into()], ..Row::default() };
+        let row = Row {
+            question: "What color is the car?".into(),
+            evidence: vec!["The car is red.".into()],
+            ..Row::default()
+        };
         let remedy = |failure: Failure| format!("{failure}; check the judge's endpoint, name and secretRef");
-        self.ask(&judge_prompt(&row, "I can see that the car is red.")).map(drop).map_err(|failure| failure.reason.because(remedy(failure)))
+        self.ask(&judge_prompt(&row, "I can see that the car is red."))
+            .map(drop)
+            .map_err(|failure| failure.reason.because(remedy(failure)))
     }
 
     fn ask(&self, prompt: &str) -> Result<String> {
-        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_factor(3.0).with_max_times(RETRIES);
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(250))
+            .with_factor(3.0)
+            .with_max_times(RETRIES);
         let mut waits = backoff.build();
         loop {
             match (self.ask_once(prompt), waits.next()) {
@@ -99,7 +111,8 @@ impl EndpointJudge {
 
     fn verdict(&self, prompt: &str) -> Verdict {
         let reply = self.ask(prompt).map_err(|failure| failure.message)?;
-        parse_verdict(&reply).ok_or_else(|| format!("the judge {} said {} in place of 1 or 0", self.name, excerpt(&reply)))
+        parse_verdict(&reply)
+            .ok_or_else(|| format!("the judge {} said {} in place of 1 or 0", self.name, excerpt(&reply)))
     }
 }
 

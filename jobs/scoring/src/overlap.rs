@@ -6,7 +6,8 @@ use nltk_porter::{Mode, PorterStemmer};
 
 /// Word edits for each word of the reference.
 pub fn word_error_rate(reference: &str, answer: &str) -> f64 {
-    let (reference, answer): (Vec<_>, Vec<_>) = (reference.split_whitespace().collect(), answer.split_whitespace().collect());
+    let (reference, answer): (Vec<_>, Vec<_>) =
+        (reference.split_whitespace().collect(), answer.split_whitespace().collect());
     let mut edits: Vec<usize> = (0..=answer.len()).collect();
     for (row, expected) in reference.iter().enumerate() {
         let mut diagonal = std::mem::replace(&mut edits[0], row + 1);
@@ -41,7 +42,8 @@ fn common_grams(a: &[String], b: &[String], size: usize) -> usize {
     for gram in a.windows(size) {
         *unmatched.entry(gram).or_default() += 1;
     }
-    let matches = |gram: &&[String]| unmatched.get_mut(*gram).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
+    let matches =
+        |gram: &&[String]| unmatched.get_mut(*gram).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
     b.windows(size).filter(matches).count()
 }
 

@@ -18,13 +18,16 @@ pub fn question_text(row: &Row, style: PromptStyle) -> String {
              Then give only {form} inside <answer> </answer>."
         )),
     };
-    let lines: Vec<&str> = [&row.question].into_iter().chain(&row.options).chain(&instruction).map(String::as_str).collect();
+    let lines: Vec<&str> =
+        [&row.question].into_iter().chain(&row.options).chain(&instruction).map(String::as_str).collect();
     lines.join("\n")
 }
 
 pub fn target_text(row: &Row, style: PromptStyle) -> String {
     match &row.reasoning {
-        Some(reasoning) if style != PromptStyle::Direct => format!("<think>{reasoning}</think>\n<answer>{}</answer>", row.answer),
+        Some(reasoning) if style != PromptStyle::Direct => {
+            format!("<think>{reasoning}</think>\n<answer>{}</answer>", row.answer)
+        }
         _ => row.answer.clone(),
     }
 }

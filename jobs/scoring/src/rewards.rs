@@ -32,7 +32,13 @@ impl Terms {
     }
 }
 
-pub fn score_group(row: &Row, style: PromptStyle, replies: &[Reply], rewards: &Rewards, judge: Option<&dyn Judge>) -> Result<Vec<Terms>> {
+pub fn score_group(
+    row: &Row,
+    style: PromptStyle,
+    replies: &[Reply],
+    rewards: &Rewards,
+    judge: Option<&dyn Judge>,
+) -> Result<Vec<Terms>> {
     let own_terms = |reply: &Reply| Terms {
         accuracy: mark(row, &reply.text, style == PromptStyle::Cot).accuracy,
         format: f64::from(is_well_formed(&reply.text)),
@@ -46,7 +52,10 @@ pub fn score_group(row: &Row, style: PromptStyle, replies: &[Reply], rewards: &R
     let all_judged = group.iter().all(|terms| !matches!(terms.verdict, Some(Err(_))));
     let several_correct = group.iter().filter(|terms| terms.correct()).count() >= 2;
     for (terms, reply) in group.iter_mut().zip(replies) {
-        let in_window = rewards.length.as_ref().is_some_and(|length| (length.min_tokens..=length.max_tokens).contains(&(reply.tokens as u32)));
+        let in_window = rewards
+            .length
+            .as_ref()
+            .is_some_and(|length| (length.min_tokens..=length.max_tokens).contains(&(reply.tokens as u32)));
         terms.length = f64::from(several_correct && terms.correct() && in_window);
         terms.visual_evidence = f64::from(all_judged && terms.verdict == Some(Ok(true)));
         terms.total = rewards.accuracy.weight * terms.accuracy
@@ -60,7 +69,9 @@ pub fn score_group(row: &Row, style: PromptStyle, replies: &[Reply], rewards: &R
 /// Equal reasonings are judged once, and an empty one uses no evidence.
 fn ask_about_correct_replies(judge: &dyn Judge, row: &Row, replies: &[Reply], group: &mut [Terms]) -> Result<()> {
     let prompt = |(reply, terms): (&Reply, &Terms)| {
-        Some(reasoning_of(&reply.text)).filter(|text| terms.correct() && !text.is_empty()).map(|text| judge_prompt(row, &text))
+        Some(reasoning_of(&reply.text))
+            .filter(|text| terms.correct() && !text.is_empty())
+            .map(|text| judge_prompt(row, &text))
     };
     let prompts: Vec<Option<String>> = replies.iter().zip(&*group).map(prompt).collect();
     let mut distinct: Vec<String> = prompts.iter().flatten().cloned().collect();
@@ -71,7 +82,8 @@ fn ask_about_correct_replies(judge: &dyn Judge, row: &Row, replies: &[Reply], gr
     }
     let verdicts = judge.verdicts(&distinct)?;
     for (terms, prompt) in group.iter_mut().zip(prompts) {
-        terms.verdict = prompt.and_then(|prompt| distinct.binary_search(&prompt).ok()).map(|index| verdicts[index].clone());
+        terms.verdict =
+            prompt.and_then(|prompt| distinct.binary_search(&prompt).ok()).map(|index| verdicts[index].clone());
     }
     Ok(())
 }

@@ -60,7 +60,12 @@ pub(crate) fn user_cache() -> PathBuf {
 
 impl Access {
     pub fn new(common: &Common, secrets: Secrets) -> Self {
-        Self { secrets, storage: common.storage.clone(), hub: common.hub.clone().unwrap_or_default(), clients: Mutex::default() }
+        Self {
+            secrets,
+            storage: common.storage.clone(),
+            hub: common.hub.clone().unwrap_or_default(),
+            clients: Mutex::default(),
+        }
     }
 
     pub fn open(&self, reference: &Reference) -> Result<Place> {
@@ -69,7 +74,9 @@ impl Access {
 
     /// With a data entry's own endpoint and Secret. Storage's Secret is never used with another endpoint.
     pub fn open_for(&self, source: &Source, reference: &Reference) -> Result<Place> {
-        let invalid = |form: &str| Reason::InvalidSpec.because(format!("{} is not a valid reference; write {form}", excerpt(&reference.0)));
+        let invalid = |form: &str| {
+            Reason::InvalidSpec.because(format!("{} is not a valid reference; write {form}", excerpt(&reference.0)))
+        };
         match reference.0.split_once("://") {
             None => Ok(Place::new(Arc::new(local::Local), &std::path::absolute(&reference.0)?.to_string_lossy())),
             Some(("s3", rest)) => {
@@ -79,11 +86,13 @@ impl Access {
                 }
                 let storage = self.storage.as_ref().filter(|_| source.endpoint.is_none());
                 let endpoint = source.endpoint.as_ref().or_else(|| storage?.endpoint.as_ref());
-                let client = self.client(endpoint, source.secret_ref.as_ref().or_else(|| storage?.secret_ref.as_ref()))?;
+                let client =
+                    self.client(endpoint, source.secret_ref.as_ref().or_else(|| storage?.secret_ref.as_ref()))?;
                 Ok(Place::new(Arc::new(s3::Bucket { client, name: bucket.to_owned() }), key))
             }
             Some(("hf", rest)) => {
-                let address = Address::parse(rest).ok_or_else(|| invalid("hf://[datasets/]OWNER/NAME[@REVISION][/PATH]"))?;
+                let address =
+                    Address::parse(rest).ok_or_else(|| invalid("hf://[datasets/]OWNER/NAME[@REVISION][/PATH]"))?;
                 Ok(Place::new(Arc::new(Repository::open(self.hub_server()?, &address)?), address.path))
             }
             Some(_) => Err(invalid("a path, or start it with hf:// or s3://")),
@@ -99,7 +108,8 @@ impl Access {
         let from_secret = |key: &str| self.secrets.get(secret?, key);
         let credentials = match (secret, &self.secrets) {
             (Some(secret), Secrets::Mounted(_)) => {
-                let [id, password] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|key| self.secrets.require(secret, key));
+                let [id, password] =
+                    ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|key| self.secrets.require(secret, key));
                 Some(Credentials::new(id?, password?, from_secret("AWS_SESSION_TOKEN"), None, "secretRef"))
             }
             _ => None,
@@ -107,7 +117,8 @@ impl Access {
         let region = self.storage.as_ref().and_then(|storage| storage.region.clone());
         let region = region.or_else(|| from_secret("AWS_REGION")).or_else(|| from_secret("AWS_DEFAULT_REGION"));
         // With keys at hand, nothing else should send the SDK to ask the instance for its region.
-        let region = region.or_else(|| credentials.as_ref().map(|_| variable("AWS_REGION").unwrap_or("us-east-1".into())));
+        let region =
+            region.or_else(|| credentials.as_ref().map(|_| variable("AWS_REGION").unwrap_or("us-east-1".into())));
         let endpoint = key.0.clone().or_else(|| from_secret("AWS_ENDPOINT_URL"));
         Ok(clients.entry(key).or_insert(s3::connect(s3::Settings { endpoint, region, credentials })).clone())
     }

@@ -59,7 +59,9 @@ impl Cache {
 
     /// Drops the least recently used entries until a tenth is free. Returns the room left.
     fn trim(&self) -> io::Result<u64> {
-        let describe = |entry: fs::DirEntry| entry.metadata().and_then(|file| Ok((file.modified()?, file.len(), entry.path()))).ok();
+        let describe = |entry: fs::DirEntry| {
+            entry.metadata().and_then(|file| Ok((file.modified()?, file.len(), entry.path()))).ok()
+        };
         let mut entries: Vec<_> = fs::read_dir(&self.folder)?.flatten().filter_map(describe).collect();
         entries.sort();
         let mut used: u64 = entries.iter().map(|(_, size, _)| size).sum();

@@ -53,7 +53,10 @@ impl Commit {
     /// The files go first, under a prefix of their own, and then the manifest. Returns the commit that won.
     pub fn write(place: &Place, folder: &Path, details: Value) -> Result<Self> {
         let attempt = format!("{:016x}", rand::random::<u64>());
-        let mut own = Self { place: place.clone(), manifest: Manifest { version: VERSION, attempt, files: BTreeMap::new(), details } };
+        let mut own = Self {
+            place: place.clone(),
+            manifest: Manifest { version: VERSION, attempt, files: BTreeMap::new(), details },
+        };
         for entry in std::fs::read_dir(folder)? {
             let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
             own.folder().join(&name).upload(&path)?;
@@ -62,7 +65,9 @@ impl Commit {
         if place.join(MANIFEST).create(format!("{:#}\n", serde_json::json!(own.manifest)).as_bytes())? {
             return Ok(own);
         }
-        let vanished = || Reason::StorageUnavailable.because(format!("{} is being changed by another writer; try again", place.uri()));
+        let vanished = || {
+            Reason::StorageUnavailable.because(format!("{} is being changed by another writer; try again", place.uri()))
+        };
         let winner = Self::find(place)?.ok_or_else(vanished)?;
         // The manifest that is there may be our own, sent twice.
         if winner.manifest.attempt != own.manifest.attempt {
@@ -93,8 +98,11 @@ impl Commit {
     pub fn download(&self, folder: &Path) -> Result<()> {
         for (name, entry) in &self.manifest.files {
             let source = self.folder().join(name);
-            let damaged = || Reason::StorageDamaged.because(format!("{} is missing or doesn't match its hash", source.uri()));
-            let file = source.fetch(None).map_err(|failure| if failure.reason == Reason::InputNotFound { damaged() } else { failure })?;
+            let damaged =
+                || Reason::StorageDamaged.because(format!("{} is missing or doesn't match its hash", source.uri()));
+            let file = source
+                .fetch(None)
+                .map_err(|failure| if failure.reason == Reason::InputNotFound { damaged() } else { failure })?;
             if name.contains('/') || Entry::of(file.path())? != *entry {
                 return Err(damaged());
             }

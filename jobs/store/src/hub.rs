@@ -38,10 +38,18 @@ impl<'a> Address<'a> {
         let (repository, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (name, revision) = repository.split_once('@').unwrap_or((repository, "main"));
         let plain = |part: &str| {
-            !part.is_empty() && !part.starts_with('.') && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            !part.is_empty()
+                && !part.starts_with('.')
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
         let inside = path.split('/').all(|part| part != "..") && !path.starts_with('/');
-        ([owner, name, revision].into_iter().all(plain) && inside).then_some(Self { dataset, owner, name, revision, path })
+        ([owner, name, revision].into_iter().all(plain) && inside).then_some(Self {
+            dataset,
+            owner,
+            name,
+            revision,
+            path,
+        })
     }
 }
 
@@ -73,7 +81,8 @@ fn is_commit(revision: &str) -> bool {
 impl Repository {
     pub fn open(server: Server, address: &Address) -> Result<Self> {
         let Address { dataset, owner, name, revision, .. } = *address;
-        let client = Client::builder().connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(300)).build();
+        let client =
+            Client::builder().connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(300)).build();
         let mut repository = Self {
             folder: server.cache.join(format!("{}--{owner}--{name}", if dataset { "datasets" } else { "models" })),
             client: client.map_err(|error| Reason::StorageUnavailable.because(error))?,
@@ -92,16 +101,25 @@ impl Repository {
 
     /// The commit and its files. Without the hub, what was last downloaded stands in for them.
     fn resolve(&self) -> Result<(String, BTreeSet<String>)> {
-        let (kind, pointer) = (if self.dataset { "datasets" } else { "models" }, self.folder.join("refs").join(&self.commit));
+        let (kind, pointer) =
+            (if self.dataset { "datasets" } else { "models" }, self.folder.join("refs").join(&self.commit));
         let known = std::fs::read_to_string(&pointer).unwrap_or_else(|_| self.commit.clone());
         let cached = self.cached_files(&known);
         let read = |response: Response| response.json::<Listing>().map_err(std::io::Error::other);
-        match self.get(&format!("api/{kind}/{}/revision/{}", self.id, self.commit), "", if cached.is_empty() { 4 } else { 0 }, read) {
-            Ok(Listing { sha, .. }) if !is_commit(&sha) => Err(Reason::StorageUnavailable.because("the hub named no commit")),
+        match self.get(
+            &format!("api/{kind}/{}/revision/{}", self.id, self.commit),
+            "",
+            if cached.is_empty() { 4 } else { 0 },
+            read,
+        ) {
+            Ok(Listing { sha, .. }) if !is_commit(&sha) => {
+                Err(Reason::StorageUnavailable.because("the hub named no commit"))
+            }
             Ok(Listing { sha, siblings }) => {
                 if sha != known {
                     // Only for working offline later, so a cache that can't be written is no failure.
-                    let _ = std::fs::create_dir_all(self.folder.join("refs")).and_then(|()| std::fs::write(pointer, &sha));
+                    let _ =
+                        std::fs::create_dir_all(self.folder.join("refs")).and_then(|()| std::fs::write(pointer, &sha));
                 }
                 Ok((sha, siblings.into_iter().map(|file| file.rfilename).collect()))
             }
@@ -119,7 +137,8 @@ impl Repository {
 
     fn cached_files(&self, commit: &str) -> BTreeSet<String> {
         let root = self.snapshot(commit);
-        let relative = |path: &Path| Some(path.strip_prefix(&root).ok()?.to_str()?.to_owned()).filter(|_| path.is_file());
+        let relative =
+            |path: &Path| Some(path.strip_prefix(&root).ok()?.to_str()?.to_owned()).filter(|_| path.is_file());
         walkdir::WalkDir::new(&root).into_iter().flatten().filter_map(|entry| relative(entry.path())).collect()
     }
 
@@ -131,7 +150,13 @@ impl Repository {
         Ok(self.files.get_or_init(|| files))
     }
 
-    fn get<T>(&self, route: &str, key: &str, retries: usize, read: impl Fn(Response) -> std::io::Result<T>) -> Result<T> {
+    fn get<T>(
+        &self,
+        route: &str,
+        key: &str,
+        retries: usize,
+        read: impl Fn(Response) -> std::io::Result<T>,
+    ) -> Result<T> {
         let fail = |reason: Reason, problem: &str| reason.because(format!("{}: {problem}", self.uri(key)));
         let unreachable = |error: &dyn std::fmt::Display| {
             fail(Reason::StorageUnavailable, &format!("{error}; check the network, or set hub.endpoint to a mirror"))
@@ -141,14 +166,21 @@ impl Repository {
         let segments = route.split('/').chain(key.split('/')).filter(|segment| !segment.is_empty());
         url.path_segments_mut().map_err(|()| bad_endpoint())?.pop_if_empty().extend(segments);
         let once = || {
-            let request = self.server.token.iter().fold(self.client.get(url.clone()), |request, token| request.bearer_auth(token));
+            let request = self
+                .server
+                .token
+                .iter()
+                .fold(self.client.get(url.clone()), |request, token| request.bearer_auth(token));
             let response = request.send().map_err(|error| unreachable(&error.without_url()))?;
             match response.status() {
                 StatusCode::OK => read(response).map_err(|error| unreachable(&error)),
-                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                    Err(fail(Reason::AccessDenied, "it is private, gated or doesn't exist; check the name, or give hub.secretRef a token"))
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(fail(
+                    Reason::AccessDenied,
+                    "it is private, gated or doesn't exist; check the name, or give hub.secretRef a token",
+                )),
+                StatusCode::NOT_FOUND => {
+                    Err(fail(Reason::InputNotFound, "the hub has no such repository, revision or file; check the name"))
                 }
-                StatusCode::NOT_FOUND => Err(fail(Reason::InputNotFound, "the hub has no such repository, revision or file; check the name")),
                 status => Err(unreachable(&status)),
             }
         };

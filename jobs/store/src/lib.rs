@@ -21,9 +21,14 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// Parses a stored document, which carries the version of its format.
-pub fn parse_stored<T: serde::de::DeserializeOwned>(uri: &str, bytes: &[u8], version: u32) -> reelproof_spec::Result<T> {
+pub fn parse_stored<T: serde::de::DeserializeOwned>(
+    uri: &str,
+    bytes: &[u8],
+    version: u32,
+) -> reelproof_spec::Result<T> {
     use reelproof_spec::Reason;
-    let damaged = |error| Reason::StorageDamaged.because(format!("{uri} is damaged ({error}); delete it to redo its work"));
+    let damaged =
+        |error| Reason::StorageDamaged.because(format!("{uri} is damaged ({error}); delete it to redo its work"));
     let document: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
     if document["version"].as_u64().is_some_and(|found| found > version.into()) {
         return Err(Reason::InvalidSpec.because(format!("{uri} was written by a newer reelproof; upgrade this one")));

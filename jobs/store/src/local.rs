@@ -62,12 +62,14 @@ impl Backend for Local {
     }
 
     fn stat(&self, key: &str) -> Result<Option<Stamp>> {
-        let stamp = |file: fs::Metadata| Stamp { size: file.len(), version: format!("{}.{}", file.mtime(), file.mtime_nsec()) };
+        let stamp =
+            |file: fs::Metadata| Stamp { size: file.len(), version: format!("{}.{}", file.mtime(), file.mtime_nsec()) };
         Ok(optional(key, fs::metadata(key))?.filter(fs::Metadata::is_file).map(stamp))
     }
 
     fn list(&self, key: &str) -> Result<Vec<String>> {
-        let names = |entries: fs::ReadDir| entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect();
+        let names =
+            |entries: fs::ReadDir| entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect();
         Ok(optional(key, fs::read_dir(key).and_then(names))?.unwrap_or_default())
     }
 

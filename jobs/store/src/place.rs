@@ -56,11 +56,13 @@ fn read_only(uri: String) -> Failure {
 }
 
 pub fn not_found(uri: String) -> Failure {
-    Reason::InputNotFound.because(format!("{uri} does not exist; check the name, and in a pod that its volume is mounted"))
+    Reason::InputNotFound
+        .because(format!("{uri} does not exist; check the name, and in a pod that its volume is mounted"))
 }
 
 pub fn changed(uri: String) -> Failure {
-    Reason::InputChanged.because(format!("{uri} changed while the job ran; restore it, or run the job anew on the new input"))
+    Reason::InputChanged
+        .because(format!("{uri} changed while the job ran; restore it, or run the job anew on the new input"))
 }
 
 #[derive(Clone)]

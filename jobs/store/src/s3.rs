@@ -19,8 +19,9 @@ use tokio::runtime::{Builder, Runtime};
 use crate::place::{Backend, changed, not_found};
 use crate::{LocalFile, Stamp};
 
-static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("threads can be started"));
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("threads can be started")
+});
 
 /// What is unset comes from the AWS environment.
 pub struct Settings {
@@ -31,7 +32,8 @@ pub struct Settings {
 
 pub fn connect(Settings { endpoint, region, credentials }: Settings) -> Client {
     let region = RegionProviderChain::first_try(region.map(Region::new)).or_default_provider().or_else("us-east-1");
-    let timeouts = TimeoutConfig::builder().connect_timeout(Duration::from_secs(5)).read_timeout(Duration::from_secs(300));
+    let timeouts =
+        TimeoutConfig::builder().connect_timeout(Duration::from_secs(5)).read_timeout(Duration::from_secs(300));
     let mut loader = aws_config::from_env()
         .region(region)
         .retry_config(RetryConfig::standard().with_max_attempts(7))
@@ -60,25 +62,33 @@ fn status<E>(error: &SdkError<E, HttpResponse>) -> Option<u16> {
 }
 
 impl Bucket {
-    fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(&self, key: &str, error: SdkError<E, HttpResponse>) -> Failure {
+    fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
+        &self,
+        key: &str,
+        error: SdkError<E, HttpResponse>,
+    ) -> Failure {
         let (uri, code) = (self.uri(key), error.code().unwrap_or("no error code"));
         match status(&error) {
-            Some(404) if code == "NoSuchBucket" => {
-                Reason::InputNotFound.because(format!("the bucket {} does not exist; create it, or check the name", self.name))
-            }
+            Some(404) if code == "NoSuchBucket" => Reason::InputNotFound
+                .because(format!("the bucket {} does not exist; create it, or check the name", self.name)),
             Some(404) => not_found(uri),
             Some(412) => changed(uri),
-            Some(401 | 403) => Reason::AccessDenied.because(format!("{uri}: access denied ({code}); check secretRef and the bucket's policy")),
-            Some(status @ (301 | 400)) => {
-                Reason::InvalidSpec.because(format!("{uri}: status {status} ({code}); check the name, the endpoint and the region"))
-            }
+            Some(401 | 403) => Reason::AccessDenied
+                .because(format!("{uri}: access denied ({code}); check secretRef and the bucket's policy")),
+            Some(status @ (301 | 400)) => Reason::InvalidSpec
+                .because(format!("{uri}: status {status} ({code}); check the name, the endpoint and the region")),
             _ => self.unavailable(key, &error),
         }
     }
 
     fn unavailable(&self, key: &str, error: &(dyn std::error::Error + 'static)) -> Failure {
-        let causes: Vec<_> = std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-        Reason::StorageUnavailable.because(format!("{}: {}; check the endpoint and secretRef", self.uri(key), causes.join(": ")))
+        let causes: Vec<_> =
+            std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+        Reason::StorageUnavailable.because(format!(
+            "{}: {}; check the endpoint and secretRef",
+            self.uri(key),
+            causes.join(": ")
+        ))
     }
 }
 
@@ -92,7 +102,10 @@ impl Backend for Bucket {
             return Ok(None);
         }
         match RUNTIME.block_on(self.client.head_object().bucket(&self.name).key(key).send()) {
-            Ok(head) => Ok(Some(Stamp { size: head.content_length.unwrap_or(0) as u64, version: head.e_tag.unwrap_or_default() })),
+            Ok(head) => Ok(Some(Stamp {
+                size: head.content_length.unwrap_or(0) as u64,
+                version: head.e_tag.unwrap_or_default(),
+            })),
             Err(error) if status(&error) == Some(404) => Ok(None),
             Err(error) => Err(self.failure(key, error)),
         }
@@ -100,7 +113,8 @@ impl Backend for Bucket {
 
     fn list(&self, key: &str) -> Result<Vec<String>> {
         let prefix = if key.is_empty() { String::new() } else { format!("{}/", key.trim_end_matches('/')) };
-        let mut pages = self.client.list_objects_v2().bucket(&self.name).prefix(&prefix).delimiter("/").into_paginator().send();
+        let mut pages =
+            self.client.list_objects_v2().bucket(&self.name).prefix(&prefix).delimiter("/").into_paginator().send();
         let mut names = Vec::new();
         while let Some(page) = RUNTIME.block_on(pages.next()) {
             let page = page.map_err(|error| self.failure(key, error))?;
@@ -131,7 +145,8 @@ impl Backend for Bucket {
     }
 
     fn create(&self, key: &str, bytes: &[u8]) -> Result<bool> {
-        let request = self.client.put_object().bucket(&self.name).key(key).if_none_match("*").body(bytes.to_vec().into());
+        let request =
+            self.client.put_object().bucket(&self.name).key(key).if_none_match("*").body(bytes.to_vec().into());
         match RUNTIME.block_on(request.send()) {
             Ok(_) => Ok(true),
             Err(error) if status(&error) == Some(412) => Ok(false),

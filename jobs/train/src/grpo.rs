@@ -25,7 +25,12 @@ pub struct Group<'a> {
 
 /// Adds the gradient of the mean, over replies and then over their tokens, of β·KL − advantage.
 /// Returns that loss and the KL, both weighted.
-pub fn add_group_gradient(pass: TrainingPass, reference: &Policy, group: Group, sum: &mut Gradients) -> Result<(f64, f64), ModelError> {
+pub fn add_group_gradient(
+    pass: TrainingPass,
+    reference: &Policy,
+    group: Group,
+    sum: &mut Gradients,
+) -> Result<(f64, f64), ModelError> {
     // Equal replies are computed once, with their shares and advantages added up.
     let (mut distinct, mut shares) = (Vec::<&[u32]>::new(), Vec::<(f64, f64)>::new());
     for (reply, advantage) in group.replies.iter().zip(group.advantages) {
@@ -37,7 +42,8 @@ pub fn add_group_gradient(pass: TrainingPass, reference: &Policy, group: Group, 
         let share = group.weight / (group.replies.len() * reply.len()) as f64;
         shares[index] = (shares[index].0 + share, shares[index].1 + share * advantage);
     }
-    let anchors = (group.beta > 0.0).then(|| reference.log_probs(group.prompt, &distinct, group.softmax)).transpose()?;
+    let anchors =
+        (group.beta > 0.0).then(|| reference.log_probs(group.prompt, &distinct, group.softmax)).transpose()?;
     let (mut gain, mut kl) = (0.0, 0.0);
     let slopes = |index: usize, log_probs: &[f32]| {
         let (share, advantage) = shares[index];
@@ -78,10 +84,25 @@ struct Rollout {
 impl<'a> GrpoObjective<'a> {
     pub fn new(start: &'a Loaded, spec: &'a Grpo, seed: u32, judge: Option<&'a dyn Judge>) -> Result<Self> {
         let reference = start.model.policy(start.adapter.as_ref()).map_err(model_failure)?;
-        Ok(Self { model: &start.model, spec, seed, sampler: sampler(&spec.sampling, 1.0), reference, judge, silent_steps: 0 })
+        Ok(Self {
+            model: &start.model,
+            spec,
+            seed,
+            sampler: sampler(&spec.sampling, 1.0),
+            reference,
+            judge,
+            silent_steps: 0,
+        })
     }
 
-    fn roll_out(&self, policy: &Policy, (example, visual): &(&Example, Option<Visual>), place: [u64; 2], weight: f64, sum: &mut Gradients) -> Result<Rollout> {
+    fn roll_out(
+        &self,
+        policy: &Policy,
+        (example, visual): &(&Example, Option<Visual>),
+        place: [u64; 2],
+        weight: f64,
+        sum: &mut Gradients,
+    ) -> Result<Rollout> {
         let style = prompt_style(&self.spec.training, example).unwrap_or(PromptStyle::Cot);
         let prompt = self.model.prompt(visual.as_ref(), &question_text(&example.row, style)).map_err(model_failure)?;
         let pass = policy.training_pass(&prompt).map_err(model_failure)?;
@@ -89,23 +110,27 @@ impl<'a> GrpoObjective<'a> {
             let rng = rng(self.seed, "sample", &[place[0], place[1], sample.into()]);
             Request { prefix: pass.prefix(), rest: pass.prefix().rest(&prompt), rng }
         };
-        let completions = policy.generate((0..self.spec.group_size).map(request).collect(), self.sampler).map_err(model_failure)?;
+        let completions =
+            policy.generate((0..self.spec.group_size).map(request).collect(), self.sampler).map_err(model_failure)?;
         let tokens: Vec<&[u32]> = completions.iter().map(|completion| completion.tokens.as_slice()).collect();
 
-        let replies = tokens.iter().map(|tokens| self.model.text(tokens).map(|text| Reply { text, tokens: tokens.len() }));
+        let replies =
+            tokens.iter().map(|tokens| self.model.text(tokens).map(|text| Reply { text, tokens: tokens.len() }));
         let replies = replies.collect::<Result<Vec<_>, _>>().map_err(model_failure)?;
         let terms = score_group(&example.row, style, &replies, &self.spec.rewards, self.judge)?;
         let advantages = advantages(&terms.iter().map(|terms| terms.total).collect::<Vec<_>>());
 
         let softmax = self.sampler.softmax(self.model);
-        let group = Group { prompt: &prompt, replies: &tokens, advantages: &advantages, softmax, beta: self.spec.beta, weight };
+        let group =
+            Group { prompt: &prompt, replies: &tokens, advantages: &advantages, softmax, beta: self.spec.beta, weight };
         let (loss, kl) = add_group_gradient(pass, &self.reference, group, sum).map_err(model_failure)?;
         let cut_short = completions.iter().filter(|completion| !completion.stopped).count();
         Ok(Rollout { terms, lengths: tokens.iter().map(|tokens| tokens.len()).collect(), cut_short, loss, kl })
     }
 
     fn check_judge(&mut self, rollouts: &[Rollout]) -> Result<()> {
-        let verdicts: Vec<_> = rollouts.iter().flat_map(|rollout| &rollout.terms).flat_map(|terms| &terms.verdict).collect();
+        let verdicts: Vec<_> =
+            rollouts.iter().flat_map(|rollout| &rollout.terms).flat_map(|terms| &terms.verdict).collect();
         let cause = verdicts.iter().find_map(|verdict| verdict.as_ref().err());
         if verdicts.iter().any(|verdict| verdict.is_ok()) {
             self.silent_steps = 0;
@@ -114,7 +139,9 @@ impl<'a> GrpoObjective<'a> {
         }
         let Some(cause) = cause else { return Ok(()) };
         if self.silent_steps >= SILENT_STEPS {
-            let message = format!("no verdict came in {SILENT_STEPS} steps running: {cause}; restore the judge, and training goes on from here");
+            let message = format!(
+                "no verdict came in {SILENT_STEPS} steps running: {cause}; restore the judge, and training goes on from here"
+            );
             return Err(Reason::JudgeUnavailable.because(message));
         }
         tracing::warn!("a verdict is missing, so its group gets no evidence reward: {cause}");
@@ -125,7 +152,8 @@ impl<'a> GrpoObjective<'a> {
         let replies = (rollouts.len() * self.spec.group_size as usize) as f64;
         let total = |part: fn(&Rollout) -> f64| rollouts.iter().map(part).sum::<f64>();
         let sum = |term: fn(&Terms) -> f64| rollouts.iter().flat_map(|rollout| &rollout.terms).map(term).sum::<f64>();
-        let equal_groups = total(|rollout| rollout.terms.iter().all(|terms| terms.total == rollout.terms[0].total).into());
+        let equal_groups =
+            total(|rollout| rollout.terms.iter().all(|terms| terms.total == rollout.terms[0].total).into());
         let (always, judged) = (true, self.judge.is_some());
         let all = [
             ("loss", total(|rollout| rollout.loss), always),
@@ -147,7 +175,13 @@ impl<'a> GrpoObjective<'a> {
 impl Objective for GrpoObjective<'_> {
     const DEFAULT_LEARNING_RATE: f64 = 1e-5;
 
-    fn step(&mut self, step: u64, policy: &Policy, batch: &[(&Example, Option<Visual>)], sum: &mut Gradients) -> Result<Metrics> {
+    fn step(
+        &mut self,
+        step: u64,
+        policy: &Policy,
+        batch: &[(&Example, Option<Visual>)],
+        sum: &mut Gradients,
+    ) -> Result<Metrics> {
         let weight = 1.0 / batch.len() as f64;
         let roll_out = |(row, index): (&(&Example, _), _)| {
             self.roll_out(policy, row, [step, index], weight, sum).map_err(|failure| failure.at(row.0.place()))

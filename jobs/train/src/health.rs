@@ -24,5 +24,7 @@ pub fn check_finite(history: &[Metrics], total_steps: u64) -> Result<()> {
         return Ok(());
     }
     let (step, remedy) = (history.len(), "lower learningRate, or check the model's weights");
-    Err(Reason::NotFinite.because(format!("the loss or gradient was not finite in {skipped} steps running, up to step {step}; {remedy}")))
+    Err(Reason::NotFinite.because(format!(
+        "the loss or gradient was not finite in {skipped} steps running, up to step {step}; {remedy}"
+    )))
 }

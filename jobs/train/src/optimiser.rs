@@ -27,7 +27,8 @@ impl Optimiser {
         let length = squares.iter().sum::<f64>().sqrt();
         if length.is_finite() {
             let gradient_scale = (settings.max_grad_norm / (length + 1e-6)).min(1.0);
-            let step = AdamW { learning_rate, weight_decay: settings.weight_decay, update: self.updates + 1, gradient_scale };
+            let step =
+                AdamW { learning_rate, weight_decay: settings.weight_decay, update: self.updates + 1, gradient_scale };
             let each = (self.adapter.tensors(), gradients, &self.moments).into_par_iter();
             let next = each.map(|(weights, gradient, moments)| ops.adamw(&weights, gradient, moments, step));
             let (weights, moments): (Vec<_>, Vec<_>) = next.collect::<Result<Vec<_>>>()?.into_iter().unzip();

@@ -17,8 +17,10 @@ pub struct Plan {
 impl Plan {
     pub fn new(training: &Training, seed: u32, rows: usize, default_rate: f64) -> Self {
         let (rows, batch_size) = (rows as u64, u64::from(training.batch_size));
-        let steps = training.steps.map_or(u64::from(training.epochs.unwrap_or(1)) * rows.div_ceil(batch_size), u64::from);
-        let (peak_rate, warmup_steps) = (training.learning_rate.unwrap_or(default_rate), (training.warmup_ratio * steps as f64) as u64);
+        let steps =
+            training.steps.map_or(u64::from(training.epochs.unwrap_or(1)) * rows.div_ceil(batch_size), u64::from);
+        let (peak_rate, warmup_steps) =
+            (training.learning_rate.unwrap_or(default_rate), (training.warmup_ratio * steps as f64) as u64);
         Self { steps, seed, rows, batch_size, peak_rate, warmup_steps, schedule: training.schedule }
     }
 
@@ -33,7 +35,8 @@ impl Plan {
 
     /// The rows of `step` and of all that follow, in order.
     pub fn rows_from(self, step: u64) -> impl Iterator<Item = usize> + Send {
-        let before = |step: u64| step / self.steps_per_epoch() * self.rows + step % self.steps_per_epoch() * self.batch_size;
+        let before =
+            |step: u64| step / self.steps_per_epoch() * self.rows + step % self.steps_per_epoch() * self.batch_size;
         let (first, end) = (before(step), before(self.steps));
         let epochs = (first / self.rows..).flat_map(move |epoch| {
             let mut order: Vec<usize> = (0..self.rows as usize).collect();

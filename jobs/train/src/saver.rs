@@ -56,6 +56,8 @@ impl Saver {
 
     /// Waits for the save in flight. Failing for it would lose the very work that it didn't store, so training goes on.
     pub fn settle(&mut self) -> bool {
-        self.wait().inspect_err(|failure| tracing::warn!("the checkpoint of step {} was not stored: {failure}", self.last.0)).is_ok()
+        self.wait()
+            .inspect_err(|failure| tracing::warn!("the checkpoint of step {} was not stored: {failure}", self.last.0))
+            .is_ok()
     }
 }

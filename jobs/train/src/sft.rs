@@ -27,8 +27,15 @@ impl SftObjective<'_> {
 impl Objective for SftObjective<'_> {
     const DEFAULT_LEARNING_RATE: f64 = 1e-4;
 
-    fn step(&mut self, _: u64, policy: &Policy, batch: &[(&Example, Option<Visual>)], sum: &mut Gradients) -> Result<Metrics> {
-        let replies = batch.iter().map(|(example, _)| self.model.reply(&target_text(&example.row, self.style(example))));
+    fn step(
+        &mut self,
+        _: u64,
+        policy: &Policy,
+        batch: &[(&Example, Option<Visual>)],
+        sum: &mut Gradients,
+    ) -> Result<Metrics> {
+        let replies =
+            batch.iter().map(|(example, _)| self.model.reply(&target_text(&example.row, self.style(example))));
         let replies = replies.collect::<Result<Vec<_>, _>>().map_err(model_failure)?;
         let (tokens, mut loss) = (replies.iter().map(Vec::len).sum::<usize>() as f64, 0.0);
         for ((example, visual), reply) in batch.iter().zip(&replies) {

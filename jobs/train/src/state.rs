@@ -55,24 +55,32 @@ impl State {
     pub fn write(&self, folder: &Path) -> Result<()> {
         let Optimiser { adapter, moments, updates } = &self.optimiser;
         let mut tensors = HashMap::new();
-        for ((name, weights), Moments { first, second }) in self.names.iter().zip(adapter.tensors()).zip(moments.clone()) {
+        for ((name, weights), Moments { first, second }) in
+            self.names.iter().zip(adapter.tensors()).zip(moments.clone())
+        {
             tensors.extend(PARTS.map(|part| format!("{part}.{name}")).into_iter().zip([weights, first, second]));
         }
         candle_core::safetensors::save(&tensors, folder.join(TENSORS))?;
-        std::fs::write(folder.join(HEADER), json!(Header { version: VERSION, step: self.step(), updates: *updates }).to_string())?;
+        std::fs::write(
+            folder.join(HEADER),
+            json!(Header { version: VERSION, step: self.step(), updates: *updates }).to_string(),
+        )?;
         Ok(self.write_metrics(folder)?)
     }
 
     /// Takes a checkpoint's values in place of its own.
     pub fn restore(&mut self, folder: &Path, model: &Model) -> reelproof_spec::Result<()> {
-        let header: Header = reelproof_store::parse_stored("the checkpoint", &std::fs::read(folder.join(HEADER))?, VERSION)?;
+        let header: Header =
+            reelproof_store::parse_stored("the checkpoint", &std::fs::read(folder.join(HEADER))?, VERSION)?;
         self.read(folder, model, header.updates).map_err(reelproof_feed::model_failure)
     }
 
     fn read(&mut self, folder: &Path, model: &Model, updates: u64) -> Result<()> {
         let mut tensors = candle_core::safetensors::load(folder.join(TENSORS), model.ops().device())?;
         let [weights, first, second] = PARTS.map(|part| -> Result<Vec<Tensor>> {
-            let take = |name| tensors.remove(&format!("{part}.{name}")).ok_or_else(|| Error::msg(format!("no {part} for {name}")));
+            let take = |name| {
+                tensors.remove(&format!("{part}.{name}")).ok_or_else(|| Error::msg(format!("no {part} for {name}")))
+            };
             self.names.iter().map(take).collect()
         });
         let moments = first?.into_iter().zip(second?).map(|(first, second)| Moments { first, second }).collect();

@@ -32,7 +32,12 @@ struct Trainer<'a, O> {
 
 /// Trains from the newest checkpoint to the end, and hands `publish` the folder with the adapter and the metrics.
 /// If anything stops it, the steps taken so far are saved first.
-pub fn train<O: Objective, T>(job: Job, objective: O, tracker: &mut Tracker, publish: impl FnOnce(&Path, &Tracker) -> Result<T>) -> Result<T> {
+pub fn train<O: Objective, T>(
+    job: Job,
+    objective: O,
+    tracker: &mut Tracker,
+    publish: impl FnOnce(&Path, &Tracker) -> Result<T>,
+) -> Result<T> {
     let mut trainer = Trainer::new(&job, objective)?;
     if let Some(folder) = job.checkpoints.newest()? {
         trainer.state.restore(folder.path(), trainer.model)?;
@@ -63,8 +68,13 @@ impl<'a, O: Objective> Trainer<'a, O> {
         let (Loaded { model, adapter }, seed) = (job.start, job.inputs.common.seed());
         let (rank, scale) = (job.training.tuning.lora.rank as usize, job.training.tuning.lora.scale());
         let (trained, frozen) = match adapter {
-            Some(adapter) if adapter.rank == rank && adapter.scale == scale && adapter.is_trainable() => (adapter.clone(), None),
-            other => (Adapter::fresh(model, rank, scale, &mut rng(seed, "adapter", &[])).map_err(model_failure)?, other.as_ref()),
+            Some(adapter) if adapter.rank == rank && adapter.scale == scale && adapter.is_trainable() => {
+                (adapter.clone(), None)
+            }
+            other => (
+                Adapter::fresh(model, rank, scale, &mut rng(seed, "adapter", &[])).map_err(model_failure)?,
+                other.as_ref(),
+            ),
         };
         let state = State::new(Optimiser::new(trained).map_err(model_failure)?, model);
         let plan = Plan::new(job.training, seed, job.inputs.examples.len(), O::DEFAULT_LEARNING_RATE);
@@ -104,7 +114,8 @@ impl<'a, O: Objective> Trainer<'a, O> {
     fn step(&mut self, clips: &Clips) -> Result<Metrics> {
         let (started, step, mut sum) = (Instant::now(), self.state.step(), Gradients::default());
         let batch = (0..self.plan.batch_size(step)).map(|_| clips.next_row()).collect::<Result<Vec<_>>>()?;
-        let policy = self.whole_adapter().and_then(|adapter| self.model.policy(Some(&adapter))).map_err(model_failure)?;
+        let policy =
+            self.whole_adapter().and_then(|adapter| self.model.policy(Some(&adapter))).map_err(model_failure)?;
         let mut metrics = match self.objective.step(step, &policy, &batch, &mut sum) {
             Err(failure) if failure.reason == Reason::NotFinite => Metrics::from([("loss".into(), f64::NAN)]),
             other => other?,

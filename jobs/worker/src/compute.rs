@@ -25,7 +25,11 @@ pub fn run(stage: &Stage, pins: &Pins, inputs: &Inputs, tracker: &mut Tracker) -
         Work::Sft(training) => computation.train(training, SftObjective { model: &start.model, training }, tracker),
         Work::Grpo(grpo) => {
             let judge = computation.judge()?;
-            computation.train(&grpo.training, GrpoObjective::new(start, grpo, inputs.common.seed(), judge.as_deref())?, tracker)
+            computation.train(
+                &grpo.training,
+                GrpoObjective::new(start, grpo, inputs.common.seed(), judge.as_deref())?,
+                tracker,
+            )
         }
         Work::Eval(eval) => computation.evaluate(eval, tracker),
     }
@@ -43,7 +47,8 @@ impl Computation<'_> {
         let Self { stage, pins, inputs, start } = *self;
         let checkpoint = stage.spec.checkpoint.clone().unwrap_or_default();
         let place = stage.storage.join(&format!("checkpoints/{}", pins.key(stage.spec)));
-        let job = Job { inputs, start, training, checkpoints: Checkpoints { place, keep: checkpoint.keep() }, checkpoint };
+        let job =
+            Job { inputs, start, training, checkpoints: Checkpoints { place, keep: checkpoint.keep() }, checkpoint };
         reelproof_train::train(job, objective, tracker, |folder, tracker| {
             lineage::write(folder, stage.spec, pins, &inputs.model)?;
             stage.publish(pins, folder, tracker)

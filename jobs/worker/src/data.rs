@@ -37,12 +37,14 @@ fn chosen_rows(file: &Place, bytes: &[u8], source: &Source, seed: u32) -> Result
 impl DataPin {
     pub fn resolve(access: &Access, source: &Source, seed: u32, entry: usize) -> Result<(Self, Vec<Example>)> {
         let file = access.open_for(source, &source.uri)?;
-        let root = source.media_root.as_ref().map_or_else(|| Ok(file.parent()), |root| access.open_for(source, root))?;
+        let root =
+            source.media_root.as_ref().map_or_else(|| Ok(file.parent()), |root| access.open_for(source, root))?;
         let stamp = file.stamp()?;
         let bytes = file.read(Some(&stamp))?;
         let rows = chosen_rows(&file, &bytes, source, seed)?;
         let media = stamp_media(&file, &root, &rows)?;
-        let pin = Self { uri: Reference(file.uri()), stamp, hash: digest(&bytes), media_root: Reference(root.uri()), media };
+        let pin =
+            Self { uri: Reference(file.uri()), stamp, hash: digest(&bytes), media_root: Reference(root.uri()), media };
         let examples = pin.examples(&root, rows, entry)?;
         Ok((pin, examples))
     }
@@ -59,10 +61,13 @@ impl DataPin {
     fn examples(&self, root: &Place, rows: Vec<Row>, entry: usize) -> Result<Vec<Example>> {
         let file: Arc<str> = self.uri.0.as_str().into();
         let media = |path: &String| {
-            let stamp = self.media.get(path).ok_or_else(|| Reason::StorageDamaged.because(format!("{path} is not pinned")))?;
+            let stamp =
+                self.media.get(path).ok_or_else(|| Reason::StorageDamaged.because(format!("{path} is not pinned")))?;
             Ok::<_, reelproof_spec::Failure>(Media { place: root.join(path), stamp: stamp.clone() })
         };
-        let example = |row: Row| Ok(Example { media: row.media.as_ref().map(media).transpose()?, entry, file: file.clone(), row });
+        let example = |row: Row| {
+            Ok(Example { media: row.media.as_ref().map(media).transpose()?, entry, file: file.clone(), row })
+        };
         rows.into_iter().map(example).collect()
     }
 
@@ -75,15 +80,23 @@ impl DataPin {
 
 fn stamp_media(file: &Place, root: &Place, rows: &[Row]) -> Result<BTreeMap<String, Stamp>> {
     let mut seen = BTreeSet::new();
-    let paths: Vec<_> = rows.iter().filter_map(|row| Some((row.media.as_ref()?, row.line))).filter(|(path, _)| seen.insert(*path)).collect();
+    let paths: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Some((row.media.as_ref()?, row.line)))
+        .filter(|(path, _)| seen.insert(*path))
+        .collect();
     let look_up = |&(path, line): &(&String, usize)| {
-        let missing = || Reason::InputNotFound.because(format!("{} does not exist; correct the row's path, or set mediaRoot", root.join(path).uri()));
+        let missing = || {
+            Reason::InputNotFound
+                .because(format!("{} does not exist; correct the row's path, or set mediaRoot", root.join(path).uri()))
+        };
         let stamp = root.join(path).stat().and_then(|stamp| stamp.ok_or_else(missing));
         stamp.map(|stamp| (path.clone(), stamp)).map_err(|failure| failure.at(format!("{} line {line}", file.uri())))
     };
     std::thread::scope(|scope| {
         let shares = paths.chunks(paths.len().div_ceil(LOOKUPS_AT_ONCE).max(1));
-        let threads: Vec<_> = shares.map(|share| scope.spawn(|| share.iter().map(look_up).collect::<Result<Vec<_>>>())).collect();
+        let threads: Vec<_> =
+            shares.map(|share| scope.spawn(|| share.iter().map(look_up).collect::<Result<Vec<_>>>())).collect();
         let mut stamps = BTreeMap::new();
         for thread in threads {
             stamps.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
@@ -96,7 +109,9 @@ fn stamp_media(file: &Place, root: &Place, rows: &[Row]) -> Result<BTreeMap<Stri
 pub fn check(work: &Work, model_sees: bool, example: &Example) -> Result<()> {
     let asks_for_reasoning = matches!(work, Work::Sft(training) if reelproof_train::prompt_style(training, example) == Some(PromptStyle::Cot));
     let problem = match &example.row {
-        row if row.media.is_some() && !model_sees => "the row has media, but the model reads only text; use a video-language model",
+        row if row.media.is_some() && !model_sees => {
+            "the row has media, but the model reads only text; use a video-language model"
+        }
         row if row.evidence.is_empty() && work.judge().is_some() => {
             "the row has no `evidence`, which the visualEvidence reward needs; add a list of facts, or remove that reward"
         }

@@ -68,7 +68,10 @@ impl FolderPin {
 
     fn require(&self, what: &str, present: bool) -> Result<()> {
         let reason = if self.files.is_empty() { Reason::InputNotFound } else { Reason::InvalidModel };
-        let message = format!("{} has no {what}; name a model or a LoRA adapter in the Hugging Face layout, as hf://OWNER/NAME, s3://BUCKET/PREFIX or a folder", self.uri);
+        let message = format!(
+            "{} has no {what}; name a model or a LoRA adapter in the Hugging Face layout, as hf://OWNER/NAME, s3://BUCKET/PREFIX or a folder",
+            self.uri
+        );
         if present { Ok(()) } else { Err(reason.because(message)) }
     }
 }
@@ -76,7 +79,8 @@ impl FolderPin {
 impl ModelPin {
     pub fn resolve(access: &Access, reference: &Reference) -> Result<Self> {
         let mut place = access.open(reference)?;
-        let adapter = FolderPin::new(&place, |name| [PeftConfig::FILE, PeftConfig::WEIGHTS_FILE, lineage::FILE].contains(&name))?;
+        let adapter =
+            FolderPin::new(&place, |name| [PeftConfig::FILE, PeftConfig::WEIGHTS_FILE, lineage::FILE].contains(&name))?;
         let adapter = adapter.files.contains_key(PeftConfig::FILE).then_some(adapter);
         if let Some(adapter) = &adapter {
             adapter.require(PeftConfig::WEIGHTS_FILE, adapter.files.contains_key(PeftConfig::WEIGHTS_FILE))?;
@@ -112,10 +116,18 @@ impl ModelPin {
     }
 
     /// Loads the model, with the user's names for its folders in any message.
-    pub fn load(&self, files: &ModelFiles, precision: Option<reelproof_spec::Precision>) -> Result<reelproof_feed::Loaded> {
+    pub fn load(
+        &self,
+        files: &ModelFiles,
+        precision: Option<reelproof_spec::Precision>,
+    ) -> Result<reelproof_feed::Loaded> {
         reelproof_feed::Loaded::new(files, precision).map_err(|failure| {
-            let folders = [(&files.base, &self.base.uri)].into_iter().chain(files.adapter.iter().map(|folder| (folder, self.uri())));
-            let renamed = |message: String, (folder, uri): (&PathBuf, &Reference)| message.replace(&*folder.to_string_lossy(), &uri.0);
+            let folders = [(&files.base, &self.base.uri)]
+                .into_iter()
+                .chain(files.adapter.iter().map(|folder| (folder, self.uri())));
+            let renamed = |message: String, (folder, uri): (&PathBuf, &Reference)| {
+                message.replace(&*folder.to_string_lossy(), &uri.0)
+            };
             failure.reason.because(folders.fold(failure.message, renamed))
         })
     }
@@ -123,7 +135,8 @@ impl ModelPin {
 
 /// PEFT names a hub model without a scheme, and its commit apart.
 fn base_name(uri: &Reference) -> BaseName {
-    match uri.0.strip_prefix("hf://").and_then(|rest| rest.split_once('@')).filter(|(_, commit)| !commit.contains('/')) {
+    match uri.0.strip_prefix("hf://").and_then(|rest| rest.split_once('@')).filter(|(_, commit)| !commit.contains('/'))
+    {
         Some((name, commit)) => BaseName { name: name.into(), revision: Some(commit.into()) },
         None => BaseName { name: uri.0.clone(), revision: None },
     }

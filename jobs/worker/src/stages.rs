@@ -45,7 +45,11 @@ fn finished(commit: &Commit) -> Summary {
 impl<'a> Stage<'a> {
     fn open(spec: &'a JobSpec, secrets: Secrets) -> Result<Self> {
         let access = Access::new(&spec.common, secrets);
-        let storage = spec.common.storage.as_ref().ok_or_else(|| Reason::InvalidSpec.because("storage is not set; set storage.uri"))?;
+        let storage = spec
+            .common
+            .storage
+            .as_ref()
+            .ok_or_else(|| Reason::InvalidSpec.because("storage is not set; set storage.uri"))?;
         Ok(Self { spec, storage: access.open(&storage.uri).map_err(|failure| failure.at("storage"))?, access })
     }
 
@@ -77,7 +81,8 @@ impl<'a> Stage<'a> {
         let JobSpec { common, work, .. } = self.spec;
         let model = common.model.as_ref().ok_or_else(|| Reason::InvalidSpec.because("model is not set; set it"))?;
         let model = ModelPin::resolve(&self.access, model).map_err(|failure| failure.at("model"))?;
-        let judge = work.judge().and_then(|judge| judge.model.as_ref()).map(|judge| ModelPin::resolve(&self.access, judge));
+        let judge =
+            work.judge().and_then(|judge| judge.model.as_ref()).map(|judge| ModelPin::resolve(&self.access, judge));
         let judge = judge.transpose().map_err(|failure| failure.at("judge.model"))?;
         let (mut pinned, mut has_video) = (Vec::new(), false);
         for (entry, source) in work.sources().iter().enumerate() {

@@ -105,7 +105,8 @@ impl<'a> Tile<'a> {
 
     fn split(&self, most_rows: usize) -> impl Iterator<Item = Self> {
         let first = self.rows.start;
-        even_ranges(self.rows.len(), most_rows).map(move |rows| Tile { rows: first + rows.start..first + rows.end, ..*self })
+        even_ranges(self.rows.len(), most_rows)
+            .map(move |rows| Tile { rows: first + rows.start..first + rows.end, ..*self })
     }
 
     fn columns(&self) -> Range<usize> {
@@ -177,8 +178,14 @@ impl Grid<'_> {
         scores.resize(scores.len().max(self.queries * self.stride), 0.0);
         for (index, block) in self.blocks.iter().enumerate() {
             let (left, right) = (View::new(vectors, self.size), View::new(transposed(index), BLOCK));
-            Product { left, right, rows: self.queries, depth: self.size, columns: self.tokens(block).next_multiple_of(16) }
-                .write(&mut scores[block.start..], self.stride);
+            Product {
+                left,
+                right,
+                rows: self.queries,
+                depth: self.size,
+                columns: self.tokens(block).next_multiple_of(16),
+            }
+            .write(&mut scores[block.start..], self.stride);
         }
     }
 

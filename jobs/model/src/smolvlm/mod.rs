@@ -61,7 +61,8 @@ pub fn open(folder: &Path, chat: &Chat, ops: &Ops) -> Result<Box<dyn Vision>> {
         let missing = || ModelError::in_file(folder, format!("its tokenizer has no special token {name}"));
         chat.specials().get(name).copied().ok_or_else(missing)
     };
-    let (placeholder, boundary, whole_image) = (token(PLACEHOLDER)?, token("<fake_token_around_image>")?, token("<global-img>")?);
+    let (placeholder, boundary, whole_image) =
+        (token(PLACEHOLDER)?, token("<fake_token_around_image>")?, token("<global-img>")?);
     let tiles = chat.specials().iter().filter(|(name, _)| name.starts_with("<row_")).map(|(_, &id)| id);
     Ok(Box::new(SmolVlm {
         folder: folder.to_owned(),
@@ -87,7 +88,8 @@ impl SmolVlm {
 
     /// transformers first scales the longer edge to a fixed length, and that detour shows in the pixels.
     fn resize_frame(&self, frame: &Frame, side: u32) -> Frame {
-        let (longest, aspect) = (self.preprocessing.size.longest_edge.min(4096), f64::from(frame.width()) / f64::from(frame.height()));
+        let (longest, aspect) =
+            (self.preprocessing.size.longest_edge.min(4096), f64::from(frame.width()) / f64::from(frame.height()));
         let even = |length: f64| (length as u32).next_multiple_of(2).max(1);
         let (width, height) = match aspect >= 1.0 {
             true => (longest, even(f64::from(longest) / aspect)),
@@ -98,14 +100,16 @@ impl SmolVlm {
 
     /// A row a patch, ordered channel, y, x.
     fn patches(&self, frame: &Frame) -> Result<Tensor> {
-        let (size, Preprocessing { image_mean, image_std, .. }) = (self.config.vision_config.patch_size, &self.preprocessing);
+        let (size, Preprocessing { image_mean, image_std, .. }) =
+            (self.config.vision_config.patch_size, &self.preprocessing);
         let (width, bytes) = (frame.width() as usize, frame.as_raw());
         let across = width / size;
         let mut values = Vec::with_capacity(bytes.len());
         for patch in 0..across * across {
             for (channel, y) in (0..3).flat_map(|channel| (0..size).map(move |y| (channel, y))) {
                 let line = &bytes[((patch / across * size + y) * width + patch % across * size) * 3..][..size * 3];
-                let normalise = |pixel: &[u8]| (f32::from(pixel[channel]) / 255.0 - image_mean[channel]) / image_std[channel];
+                let normalise =
+                    |pixel: &[u8]| (f32::from(pixel[channel]) / 255.0 - image_mean[channel]) / image_std[channel];
                 values.extend(line.chunks_exact(3).map(normalise));
             }
         }
@@ -136,7 +140,8 @@ impl Vision for SmolVlm {
         let tower = self.tower()?;
         let patches = clip.frames.iter().map(|frame| self.patches(frame)).collect::<Result<Vec<_>>>()?;
         let batches = patches.chunks((PATCHES_AT_ONCE / patches[0].dim(0)?).max(1));
-        let features = reelproof_kernels::in_pool(|| batches.map(|frames| tower.forward(frames)).collect::<Result<Vec<_>>>())?;
+        let features =
+            reelproof_kernels::in_pool(|| batches.map(|frames| tower.forward(frames)).collect::<Result<Vec<_>>>())?;
         Ok(Visual { features: Tensor::cat(&features, 0)?, timeline: clip.timeline.clone() })
     }
 

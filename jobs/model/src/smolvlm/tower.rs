@@ -68,7 +68,10 @@ impl Tower {
         let TowerConfig { hidden_size: hidden, intermediate_size: wide, patch_size: patch, .. } = config;
         let get = |name: &str, shape: &[usize]| weights.get(&format!("{NAME}.{name}"), shape);
         let norm = |name: &str| -> Result<Norm> {
-            Ok(Norm { gain: get(&format!("{name}.weight"), &[hidden])?, bias: get(&format!("{name}.bias"), &[hidden])? })
+            Ok(Norm {
+                gain: get(&format!("{name}.weight"), &[hidden])?,
+                bias: get(&format!("{name}.bias"), &[hidden])?,
+            })
         };
         let layer = |index: usize| {
             let linear = |parts: &[&str], outputs: usize, inputs: usize| {
@@ -116,7 +119,8 @@ impl Tower {
         let norm = |x: &Tensor, norm: &Norm| ops.layer_norm(x, &norm.gain, &norm.bias, config.layer_norm_eps);
 
         let ids = Tensor::new(self.position_ids(across).repeat(frames.len()), ops.device())?;
-        let mut x = self.embed.forward_with(&Tensor::cat(frames, 0)?, None, Some(&self.positions.index_select(&ids, 0)?))?;
+        let mut x =
+            self.embed.forward_with(&Tensor::cat(frames, 0)?, None, Some(&self.positions.index_select(&ids, 0)?))?;
         for layer in &self.layers {
             let qkv = layer.qkv.forward(&norm(&x, &layer.attention_norm)?)?;
             let mut stored: Vec<_> = frames.iter().map(|_| ops.key_values(heads)).collect();

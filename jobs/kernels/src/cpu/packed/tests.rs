@@ -79,10 +79,12 @@ fn every_format_multiplies_ragged_shapes_in_both_directions() {
 #[test]
 fn no_format_is_less_exact_than_bf16_with_outliers_tiny_values_or_the_largest_sums() {
     let (inputs, weights) = (1536, random(48 * 1536));
-    let outliers = random(8 * inputs).iter().enumerate().map(|(i, x)| if i % 700 == 0 { x * 1e3 } else { *x }).collect();
+    let outliers =
+        random(8 * inputs).iter().enumerate().map(|(i, x)| if i % 700 == 0 { x * 1e3 } else { *x }).collect();
     let tiny = random(8 * inputs).iter().map(|x| x * 1e-20).collect();
     for x in [random(8 * inputs), outliers, tiny, weights.clone()] {
-        let error = |format| error(&Packed::new(format, &weights, inputs).multiply(&x, None, None), &x, &weights, inputs);
+        let error =
+            |format| error(&Packed::new(format, &weights, inputs).multiply(&x, None, None), &x, &weights, inputs);
         for format in formats() {
             assert!(error(format) <= 1.01 * error(emulated_bf16()), "{}: {}", format.name, error(format));
         }

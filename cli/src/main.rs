@@ -1,0 +1,73 @@
+//! The `reelproof` command line, which is also the worker in pods.
+
+mod ask;
+mod demo;
+mod frames;
+mod output;
+mod progress;
+mod rows;
+mod run;
+mod worker;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use clap::{Parser, Subcommand};
+use reelproof_spec::{Failure, Reason};
+use signal_hook::consts::TERM_SIGNALS;
+
+use crate::output::Output;
+
+/// Activations are large and short-lived. The system's allocator would hand each back to the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Post-trains video-language models to reason from what they see.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// How results are printed. Progress and logs go to standard error.
+    #[arg(short, long, global = true, default_value = "text")]
+    output: Output,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Demo),
+    Run(run::Run),
+    Rows(rows::Rows),
+    Frames(frames::Frames),
+    Ask(ask::Ask),
+    /// Carries out the operator's order, in a pod.
+    #[command(hide = true)]
+    Worker,
+}
+
+fn main() -> ExitCode {
+    let Arguments { output, command } = Arguments::parse();
+    progress::start_logging();
+    let result = match command {
+        Command::Demo(demo) => demo.run(output),
+        Command::Run(run) => run.run(output),
+        Command::Rows(rows) => rows.run(output),
+        Command::Frames(frames) => frames.run(output),
+        Command::Ask(ask) => ask.run(output),
+        Command::Worker => worker::run(),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("error: {}", output::printable(&format!("{error:#}")));
+    error.downcast_ref::<Failure>().map_or(1, |failure| failure.reason.exit_code()).into()
+}
+
+/// The first signal sets the flag, so that work can be saved. One that finds it set ends the process.
+fn stop_flag(already_set: bool) -> std::io::Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(already_set));
+    for &signal in TERM_SIGNALS {
+        signal_hook::flag::register_conditional_shutdown(signal, Reason::INTERRUPTED_EXIT.into(), flag.clone())?;
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
+    Ok(flag)
+}

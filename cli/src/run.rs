@@ -1,0 +1,150 @@
+//! Runs a manifest on this machine, by the same decisions as the operator, one attempt at a time.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use reelproof_crds::{
+    Attempt, AttemptState, Child, JobStatus, Manifest, Moment, Overview, RunStatus, State, Timestamp, Workload,
+    decide_job, decide_run, headline, read_manifest,
+};
+use reelproof_spec::{Failure, JobSpec, Reason, Reference, Storage, to_json};
+use reelproof_store::{Cache, Secrets};
+use reelproof_worker::{Host, carry_out};
+
+use crate::output::{Output, table};
+use crate::progress::Bar;
+
+const DEFAULT_STORAGE: &str = "reelproof-storage";
+
+/// Runs the same manifest that `kubectl apply` takes, with no cluster. Run it again to resume.
+#[derive(clap::Args)]
+pub struct Run {
+    /// A YAML file with a TrainingRun, SFTJob, GRPOJob or EvalJob.
+    file: PathBuf,
+    /// A folder or s3://BUCKET/PREFIX, in place of spec.storage. [default: spec.storage, or else reelproof-storage beside the file]
+    #[arg(long)]
+    storage: Option<String>,
+}
+
+impl Run {
+    pub fn run(self, output: Output) -> anyhow::Result<()> {
+        let Manifest { mut resource, workload } = load(&self.file, self.storage.as_deref())?;
+        let stop = crate::stop_flag(false)?;
+        let (status, overview, phases) = match workload {
+            Workload::Run(phases) => {
+                let status = run_phases(&phases, &stop);
+                (to_json(&status), status.overview, status.phases)
+            }
+            Workload::Job(job) => {
+                let name = resource["metadata"]["name"].as_str().unwrap_or_default();
+                let status = run_job(name, &job, &stop);
+                (to_json(&status), status.overview.clone(), vec![status.as_phase(name)])
+            }
+        };
+        resource["status"] = status;
+        let mut rows = vec![["PHASE", "STATE", "METRIC", "OUTPUT"].map(String::from).to_vec()];
+        for phase in phases {
+            let state = if phase.results.reused { "Reused".into() } else { format!("{:?}", phase.state) };
+            rows.push(vec![
+                phase.name,
+                state,
+                headline(&phase.results.metrics).unwrap_or_default(),
+                phase.results.output.unwrap_or_default(),
+            ]);
+        }
+        output.print(&resource, || table(&rows))?;
+        Ok(verdict(&overview)?)
+    }
+}
+
+/// Reads a manifest, and makes its paths absolute and its storage definite.
+pub fn load(file: &Path, storage: Option<&str>) -> Result<Manifest, Failure> {
+    let unreadable = |error| Reason::InvalidSpec.because(format!("{error}; name a YAML file saved as UTF-8"));
+    let text = std::fs::read_to_string(file).map_err(unreadable);
+    let mut manifest = text.and_then(|text| read_manifest(&text)).map_err(|failure| failure.at(file.display()))?;
+    let storage_in = |uri: &str, folder: &Path| {
+        let mut uri = Reference::from(uri);
+        uri.make_relative_to(folder);
+        Storage { uri, endpoint: None, region: None, secret_ref: None }
+    };
+    let (folder, here) = (std::path::absolute(file)?.with_file_name(""), std::env::current_dir()?);
+    let jobs = match &mut manifest.workload {
+        Workload::Run(phases) => phases.iter_mut().map(|(_, job)| job).collect(),
+        Workload::Job(job) => vec![&mut **job],
+    };
+    for job in jobs {
+        job.references_mut().into_iter().for_each(|reference| reference.make_relative_to(&folder));
+        let chosen = storage.map(|uri| storage_in(uri, &here)).or(job.common.storage.take());
+        job.common.storage = Some(chosen.unwrap_or_else(|| storage_in(DEFAULT_STORAGE, &folder)));
+    }
+    Ok(manifest)
+}
+
+/// Anything but success is a failure of the command.
+pub fn verdict(overview: &Overview) -> Result<(), Failure> {
+    let (reason, message) = overview.explanation().unwrap_or_default();
+    match overview.state {
+        State::Succeeded => Ok(()),
+        State::Failed => Err(serde_json::from_value(reason.into()).unwrap_or(Reason::WorkerCrashed).because(message)),
+        State::Suspended => Err(Reason::InvalidSpec.because(message)),
+        State::Pending | State::Running => Err(Reason::Interrupted.because("stopped; run the same command to go on")),
+    }
+}
+
+fn moment() -> Moment {
+    Moment { now: Timestamp::now(), generation: None }
+}
+
+pub fn run_phases(phases: &[(String, JobSpec)], stop: &AtomicBool) -> RunStatus {
+    let (mut status, mut children) = (RunStatus::default(), BTreeMap::new());
+    loop {
+        let decision = decide_run(phases, &status, &children, moment());
+        status = decision.status;
+        match decision.apply.into_iter().next() {
+            Some((name, spec)) if !stop.load(Ordering::Relaxed) => {
+                let status = run_job(&name, &spec, stop);
+                children.insert(name, Child { spec, status });
+            }
+            _ => return status,
+        }
+    }
+}
+
+fn run_job(name: &str, spec: &JobSpec, stop: &AtomicBool) -> JobStatus {
+    let (mut status, mut attempts, started) = (JobStatus::default(), Vec::new(), Instant::now());
+    loop {
+        let decision = decide_job(spec, &status, &attempts, moment());
+        if decision.status.attempt.failures > status.attempt.failures {
+            tracing::warn!(
+                "{name}: trying again after: {}",
+                decision.status.overview.explanation().unwrap_or_default().1
+            );
+        }
+        status = decision.status;
+        if status.overview.state != State::Pending || stop.load(Ordering::Relaxed) {
+            break;
+        }
+        let Some(order) = decision.start else {
+            std::thread::sleep(Duration::from_millis(200));
+            continue;
+        };
+        let bar = Bar::new(name);
+        let host = Host {
+            secrets: Secrets::Environment,
+            cache: Cache::of_user(),
+            on_progress: &|report| bar.show(report),
+            stop,
+        };
+        attempts =
+            vec![Attempt { number: status.attempt.number, state: AttemptState::Ended(Some(carry_out(&order, host))) }];
+    }
+    let Overview { state, headline, conditions, .. } = &status.overview;
+    let metric = headline.as_ref().map(|headline| format!(", {headline}")).unwrap_or_default();
+    tracing::info!("{name}: {state:?} after {:.0} s{metric}", started.elapsed().as_secs_f64());
+    for condition in conditions.iter().filter(|condition| condition.type_ == "NoLearningSignal") {
+        tracing::warn!("{name}: {}", condition.message);
+    }
+    status
+}

@@ -1,0 +1,88 @@
+//! Reads a resource, from a manifest's text or from the API server, into the jobs that it asks for.
+
+use reelproof_spec::{Failure, JobSpec, Reason, Result, drop_nulls};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::schema::{OPTIONAL_REWARDS, schema_of};
+use crate::{GROUP, JOB_KINDS, RUN_KIND, RunSpec, VERSION, definitions, validate};
+
+pub enum Workload {
+    /// Each phase's name and job.
+    Run(Vec<(String, JobSpec)>),
+    Job(Box<JobSpec>),
+}
+
+pub struct Manifest {
+    pub resource: Value,
+    pub workload: Workload,
+}
+
+fn invalid(problem: impl std::fmt::Display) -> Failure {
+    Reason::InvalidSpec.because(problem)
+}
+
+/// The one reelproof resource in a YAML file. Other documents, such as a Secret, are passed over.
+pub fn read_manifest(text: &str) -> Result<Manifest> {
+    // A snippet of the file could show a Secret's value.
+    let documents = serde_saphyr::from_str_multiple_with_options(text, serde_saphyr::options! { with_snippet: false });
+    let documents: Vec<Value> = documents.map_err(|error| invalid(format!("{error}; correct the YAML")))?;
+    let api_version = format!("{GROUP}/{VERSION}");
+    let ours: Vec<_> = documents.into_iter().filter(|document| document["apiVersion"] == api_version).collect();
+    let [resource] = <[Value; 1]>::try_from(ours).map_err(|ours| {
+        invalid(format!("it holds {} resources with apiVersion {api_version}; it must hold exactly one", ours.len()))
+    })?;
+
+    let definitions = definitions();
+    let kind_of = |definition: &Value| definition["spec"]["names"]["kind"].as_str().unwrap_or_default().to_owned();
+    let Some(definition) = definitions.iter().find(|definition| resource["kind"] == kind_of(definition)) else {
+        let kinds: Vec<_> = definitions.iter().map(kind_of).collect();
+        return Err(invalid(format!("kind: {} is not supported; use one of {}", resource["kind"], kinds.join(", "))));
+    };
+    if !resource["metadata"]["name"].is_string() {
+        return Err(invalid("metadata.name: is not set; set it"));
+    }
+    let known = ["apiVersion", "kind", "metadata", "spec", "status"];
+    if let Some((stray, _)) =
+        resource.as_object().into_iter().flatten().find(|(name, _)| !known.contains(&name.as_str()))
+    {
+        return Err(invalid(format!("{stray}: unknown field; remove it, or indent it under spec")));
+    }
+    match validate::problems(schema_of(definition), &resource) {
+        problems if problems.is_empty() => {
+            Ok(Manifest { workload: Workload::of(&kind_of(definition), &resource["spec"])?, resource })
+        }
+        problems => Err(invalid(problems.join("\n"))),
+    }
+}
+
+impl Workload {
+    /// For a spec that has passed its schema.
+    pub fn of(kind: &str, spec: &Value) -> Result<Self> {
+        Self::refuse_bare_rewards(spec)?;
+        let mut spec = spec.clone();
+        drop_nulls(&mut spec);
+        let workload = match JOB_KINDS.into_iter().find(|job| job.name == kind) {
+            Some(kind) => kind.read_job(&spec).map(|job| Self::Job(Box::new(job))),
+            None if kind == RUN_KIND.name => RunSpec::deserialize(&spec).and_then(|run| run.jobs()).map(Self::Run),
+            None => return Err(invalid(format!("kind: {kind} is not supported"))),
+        };
+        workload.map_err(|error| invalid(format!("spec: {error}")))
+    }
+
+    /// `kubectl apply` drops a field without a value, which would turn off the very reward that it names.
+    pub fn refuse_bare_rewards(spec: &Value) -> Result<()> {
+        let phases = spec["phases"].as_array().into_iter().flatten().enumerate();
+        let phases = phases.map(|(index, phase)| (format!("spec.phases[{index}].grpo"), &phase["grpo"]));
+        for (path, grpo) in phases.chain([("spec".to_owned(), spec)]) {
+            if let Some(name) =
+                OPTIONAL_REWARDS.into_iter().find(|name| grpo["rewards"].get(name) == Some(&Value::Null))
+            {
+                return Err(invalid(format!(
+                    "{path}.rewards.{name}: has no value; give its settings, or {{}} for the defaults, or remove it"
+                )));
+            }
+        }
+        Ok(())
+    }
+}

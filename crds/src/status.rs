@@ -1,0 +1,170 @@
+//! What users read back.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use reelproof_spec::{Metrics, Progress, spec_type};
+
+use crate::Timestamp;
+
+pub const SUCCEEDED: &str = "Succeeded";
+pub const NO_LEARNING_SIGNAL: &str = "NoLearningSignal";
+
+spec_type! {
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct JobStatus {
+        #[serde(flatten)]
+        pub overview: Overview,
+        #[serde(flatten)]
+        pub results: Results,
+        /// The operator's own record of the current attempt.
+        pub attempt: AttemptRecord,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct RunStatus {
+        #[serde(flatten)]
+        pub overview: Overview,
+        /// The phases that are under way, or the one that the run ended on.
+        pub phase: Option<String>,
+        /// Every phase, in the spec's order.
+        pub phases: Vec<PhaseStatus>,
+    }
+
+    pub struct PhaseStatus {
+        /// The phase's name.
+        pub name: String,
+        /// Pending, Running, Suspended, Succeeded or Failed.
+        pub state: State,
+        #[serde(flatten)]
+        pub results: Results,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct Overview {
+        /// Pending, Running, Suspended, Succeeded or Failed.
+        pub state: State,
+        /// Succeeded and Failed, with the reason for the state; and NoLearningSignal while it holds.
+        pub conditions: Vec<Condition>,
+        /// Progress as STEP/TOTAL, for display.
+        pub steps: Option<String>,
+        /// The main metric, for display.
+        pub headline: Option<String>,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct Results {
+        /// How far the work has come.
+        pub progress: Option<Progress>,
+        /// The latest step's metrics, or an evaluation's scores.
+        pub metrics: Metrics,
+        /// Where the output is, once there is one.
+        pub output: Option<String>,
+        /// Whether the output was already in storage, so that no work was done.
+        pub reused: bool,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct AttemptRecord {
+        /// Counts every pod, from 0.
+        pub number: u32,
+        /// Of the spec that the attempt is for.
+        pub spec_hash: String,
+        /// The stored list of inputs. Unset while they are being checked.
+        pub pins: Option<String>,
+        /// Attempts that failed, against retries.
+        pub failures: u32,
+        /// Interruptions in a row that added no step.
+        pub stalls: u32,
+        /// The furthest step at an interruption.
+        pub furthest_step: u64,
+        /// The attempt doesn't start before this time, in Unix seconds.
+        pub not_before: i64,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub enum State {
+    #[default]
+    Pending,
+    Running,
+    Suspended,
+    Succeeded,
+    Failed,
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+impl JobStatus {
+    pub fn as_phase(&self, name: &str) -> PhaseStatus {
+        PhaseStatus { name: name.into(), state: self.overview.state, results: self.results.clone() }
+    }
+}
+
+/// When a decision is made, and on which generation of the spec.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub now: Timestamp,
+    pub generation: Option<i64>,
+}
+
+/// The one number that says most about a job.
+pub fn headline(metrics: &Metrics) -> Option<String> {
+    let shown = |(name, digits): (&str, usize)| metrics.get(name).map(|value| format!("{name} {value:.digits$}"));
+    [("score", 1), ("reward", 3), ("loss", 4)].into_iter().find_map(shown)
+}
+
+impl Overview {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    /// The reason and the message for the state.
+    pub fn explanation(&self) -> Option<(&str, &str)> {
+        self.condition(SUCCEEDED).map(|condition| (condition.reason.as_str(), condition.message.as_str()))
+    }
+
+    pub fn set_state(&mut self, state: State, reason: &str, message: &str, moment: Moment) {
+        self.state = state;
+        self.set_condition(SUCCEEDED, state == State::Succeeded, reason, message, moment);
+        self.set_condition("Failed", state == State::Failed, reason, message, moment);
+    }
+
+    pub(crate) fn show(&mut self, results: &Results) {
+        self.steps = results.progress.map(|progress| format!("{}/{}", progress.step, progress.total));
+        self.headline = headline(&results.metrics);
+    }
+
+    pub(crate) fn set_no_learning_signal(&mut self, message: Option<&str>, moment: Moment) {
+        match message {
+            Some(message) => self.set_condition(NO_LEARNING_SIGNAL, true, "EqualRewards", message, moment),
+            None => self.conditions.retain(|condition| condition.type_ != NO_LEARNING_SIGNAL),
+        }
+    }
+
+    /// The time changes only with the truth value, so an unchanged status compares equal and isn't written.
+    fn set_condition(&mut self, kind: &str, holds: bool, reason: &str, message: &str, moment: Moment) {
+        let status = if holds { "True" } else { "False" };
+        let since = self.condition(kind).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+        let whole_seconds = Timestamp::from_second(moment.now.as_second()).unwrap_or(moment.now);
+        let condition = Condition {
+            type_: kind.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: message.into(),
+            observed_generation: moment.generation,
+            last_transition_time: since.unwrap_or(Time(whole_seconds)),
+        };
+        match self.conditions.iter_mut().find(|old| old.type_ == kind) {
+            Some(old) => *old = condition,
+            None => self.conditions.push(condition),
+        }
+    }
+}

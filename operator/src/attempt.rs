@@ -1,0 +1,112 @@
+//! The `batch/v1` Job of one attempt.
+
+use k8s_openapi::api::batch::v1::Job;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use reelproof_crds::{Kind, short_name};
+use reelproof_spec::{ORDER_VARIABLE, Order, PROGRESS_PORT, SECRETS_FOLDER, to_json};
+use serde_json::{Value, json};
+
+use crate::cluster::{PHASE_LABEL, RUN_LABEL, owner};
+
+pub const KIND_LABEL: &str = "reelproof.io/kind";
+pub const NAME_LABEL: &str = "reelproof.io/job";
+pub const ATTEMPT_LABEL: &str = "reelproof.io/attempt";
+const STAGE_LABEL: &str = "reelproof.io/stage";
+pub const CONTAINER: &str = "worker";
+const SCRATCH: &str = "/scratch";
+const USER: u32 = 65532;
+
+pub fn name(object: &DynamicObject, number: u32) -> String {
+    format!("{}-{number}", short_name(&object.name_any(), &[&object.uid().unwrap_or_default()]))
+}
+
+pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image: &str) -> Job {
+    let (pod, (volumes, mounts)) = (order.spec.common.pod.clone().unwrap_or_default(), volumes(order));
+    let labels = json!({
+        KIND_LABEL: kind.name,
+        NAME_LABEL: object.name_any(),
+        ATTEMPT_LABEL: number.to_string(),
+        STAGE_LABEL: if order.pins.is_some() { "work" } else { "prepare" },
+        RUN_LABEL: object.labels().get(RUN_LABEL),
+        PHASE_LABEL: object.labels().get(PHASE_LABEL),
+    });
+    let container = json!({
+        "name": CONTAINER,
+        "image": image,
+        "args": ["worker"],
+        "env": environment(order),
+        "ports": [{"name": "progress", "containerPort": PROGRESS_PORT}],
+        "resources": resources(order),
+        "volumeMounts": mounts,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+    });
+    let pod = json!({
+        "restartPolicy": "Never",
+        // A pod that parses untrusted media gets no rights in the cluster.
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "terminationGracePeriodSeconds": pod.grace_seconds(),
+        "nodeSelector": pod.node_selector,
+        "tolerations": pod.tolerations,
+        "priorityClassName": pod.priority_class_name,
+        "serviceAccountName": pod.service_account_name,
+        "imagePullSecrets": pod.image_pull_secrets,
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        "volumes": volumes,
+    });
+    let job = json!({
+        "metadata": {"name": name(object, number), "labels": labels, "ownerReferences": owner(kind, object)},
+        // Retries are the operator's: a Job's own back off for minutes, and count evictions as failures.
+        "spec": {"backoffLimit": 0, "template": {"metadata": {"labels": labels}, "spec": pod}},
+    });
+    serde_json::from_value(to_json(&job)).expect("the fields above are those of a Job")
+}
+
+fn environment(order: &Order) -> Vec<Value> {
+    let own = order.spec.common.pod.iter().flat_map(|pod| pod.env.iter().flatten());
+    let own = own.map(|variable| (variable.name.as_str(), variable.value.clone()));
+    let all = [("HOME", SCRATCH.into()), ("TMPDIR", SCRATCH.into())].into_iter().chain(own);
+    // Kubernetes would expand $(NAME) in users' text.
+    let variable = |(name, value): (&str, String)| json!({"name": name, "value": value.replace('$', "$$")});
+    all.chain([(ORDER_VARIABLE, to_json(order).to_string())]).map(variable).collect()
+}
+
+/// Checking the inputs never waits for a GPU.
+fn resources(order: &Order) -> Value {
+    if order.pins.is_none() {
+        return json!({"requests": {"cpu": "100m", "memory": "256Mi"}});
+    }
+    let wanted = order.spec.common.resources.clone().unwrap_or_default();
+    let [cpu, memory] = [wanted.cpu, wanted.memory].map(|quantity| quantity.map(|quantity| quantity.to_string()));
+    let gpus = wanted.gpus.filter(|&gpus| gpus > 0).map(|gpus| gpus.to_string());
+    json!({"requests": {"cpu": cpu, "memory": memory, "nvidia.com/gpu": gpus}, "limits": {"memory": memory, "nvidia.com/gpu": gpus}})
+}
+
+/// The pod's volumes and the container's mounts of them.
+fn volumes(order: &Order) -> (Vec<Value>, Vec<Value>) {
+    let scratch = (json!({"emptyDir": {}}), SCRATCH.to_owned(), None);
+    let secret =
+        |name: String| (json!({"secret": {"secretName": name}}), format!("{SECRETS_FOLDER}/{name}"), Some(true));
+    let own = order.spec.common.pod.iter().flat_map(|pod| pod.volumes.iter().flatten()).map(|volume| {
+        let claim = volume.claim_name.as_ref().map(|name| json!({"claimName": name, "readOnly": volume.read_only}));
+        let folder = volume.host_path.as_ref().map(|path| json!({"path": path, "type": "Directory"}));
+        (json!({"persistentVolumeClaim": claim, "hostPath": folder}), volume.mount_path.clone(), volume.read_only)
+    });
+    let all = [scratch].into_iter().chain(order.spec.secrets().into_iter().map(secret)).chain(own);
+    let name_both = |(index, (mut volume, path, read_only)): (usize, (Value, String, Option<bool>))| {
+        volume["name"] = format!("volume-{index}").into();
+        let mount = json!({"name": volume["name"], "mountPath": path, "readOnly": read_only});
+        (volume, mount)
+    };
+    all.enumerate().map(name_both).unzip()
+}

@@ -1,0 +1,129 @@
+//! Reads an attempt's state off its Job and its pod.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod, PodCondition};
+use reelproof_crds::{AttemptState, Timestamp};
+use reelproof_spec::{Failure, Outcome, Reason, Summary};
+
+use crate::attempt::CONTAINER;
+
+fn ended(failure: Failure) -> AttemptState {
+    AttemptState::Ended(Some(Summary { outcome: Outcome::Failed(failure), report: None }))
+}
+
+fn condition<'a>(pod: Option<&'a Pod>, kind: &str, status: &str) -> Option<&'a PodCondition> {
+    pod?.status
+        .as_ref()?
+        .conditions
+        .as_ref()?
+        .iter()
+        .find(|condition| condition.type_ == kind && condition.status == status)
+}
+
+/// Why the pod was stopped from outside, if it was.
+fn disruption(pod: Option<&Pod>) -> Option<String> {
+    let targeted =
+        condition(pod, "DisruptionTarget", "True").map(|condition| condition.message.clone().unwrap_or_default());
+    let rejected = || pod?.status.as_ref().filter(|status| status.phase.as_deref() == Some("Failed"))?.message.clone();
+    let deleted = pod.is_none_or(|pod| pod.metadata.deletion_timestamp.is_some());
+    targeted.or_else(rejected).or_else(|| deleted.then(|| "the pod was deleted".into()))
+}
+
+pub fn attempt_state(job: &Job, pod: Option<&Pod>, now: Timestamp) -> AttemptState {
+    if job.metadata.deletion_timestamp.is_some() {
+        return AttemptState::Stopping;
+    }
+    let containers = pod.and_then(|pod| pod.status.as_ref()?.container_statuses.as_ref());
+    let container = containers.into_iter().flatten().find(|container| container.name == CONTAINER);
+    let container = container.and_then(|container| container.state.clone()).unwrap_or_default();
+    if let Some(exit) = &container.terminated {
+        return after_exit(exit, disruption(pod));
+    }
+
+    let since = |kind: &str| {
+        let conditions = job.status.as_ref()?.conditions.as_ref()?;
+        let condition = conditions.iter().find(|condition| condition.type_ == kind && condition.status == "True")?;
+        Some(condition.last_transition_time.as_ref().map_or(0, |time| now.as_second() - time.0.as_second()))
+    };
+    // `Failed` never comes while a pod on a lost node can't be confirmed dead.
+    let grace = pod.and_then(|pod| pod.spec.as_ref()?.termination_grace_period_seconds).unwrap_or(0);
+    let given_up = since("Failed").is_some() || since("FailureTarget").is_some_and(|seconds| seconds >= grace);
+    if since("Complete").is_some() {
+        AttemptState::Ended(None)
+    } else if given_up {
+        ended(Reason::Interrupted.because(disruption(pod).unwrap_or("the pod was lost".into())))
+    } else if container.running.is_some() {
+        AttemptState::Running(None)
+    } else {
+        let stuck = container.waiting.and_then(|waiting| Some(format!("{}: {}", waiting.reason?, waiting.message?)));
+        AttemptState::Waiting(stuck.or_else(|| condition(pod, "PodScheduled", "False")?.message.clone()))
+    }
+}
+
+fn after_exit(exit: &ContainerStateTerminated, disruption: Option<String>) -> AttemptState {
+    let said = exit.message.as_deref().unwrap_or_default();
+    let summary = serde_json::from_str::<Summary>(said).ok();
+    let failure = match (summary.as_ref().map(|summary| &summary.outcome), disruption) {
+        (Some(Outcome::Prepared { .. } | Outcome::Finished { .. }), _) => return AttemptState::Ended(summary),
+        (None, _) if exit.exit_code == 0 => return AttemptState::Ended(None),
+        (_, Some(cause)) => Reason::Interrupted.because(cause),
+        _ if exit.reason.as_deref() == Some("OOMKilled") => Reason::OutOfMemory.because(
+            "the pod ran out of memory; raise resources.memory, or lower video.maxFrames or video.maxPixelsPerFrame",
+        ),
+        (Some(Outcome::Failed(failure)), None) => failure.clone(),
+        (None, None) if exit.exit_code == i32::from(Reason::INTERRUPTED_EXIT) => {
+            Reason::Interrupted.because("the worker was stopped")
+        }
+        (None, None) => {
+            let last_words = &said[said.ceil_char_boundary(said.len().saturating_sub(500))..];
+            Reason::WorkerCrashed.because(format!(
+                "the worker exited with code {}; see its pod's log. {}",
+                exit.exit_code,
+                last_words.trim()
+            ))
+        }
+    };
+    AttemptState::Ended(Some(Summary {
+        outcome: Outcome::Failed(failure),
+        report: summary.and_then(|summary| summary.report),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn reason(job_status: Value, pod_status: Value) -> Option<Reason> {
+        let job = serde_json::from_value(json!({"status": job_status})).unwrap();
+        let pod = json!({"spec": {"containers": [], "terminationGracePeriodSeconds": 60}, "status": pod_status});
+        match attempt_state(&job, Some(&serde_json::from_value(pod).unwrap()), "2030-01-01T00:10:00Z".parse().unwrap())
+        {
+            AttemptState::Ended(Some(Summary { outcome: Outcome::Failed(failure), .. })) => Some(failure.reason),
+            _ => None,
+        }
+    }
+
+    fn worker(state: Value) -> Value {
+        json!({"containerStatuses": [{"name": CONTAINER, "state": state}]})
+    }
+
+    #[test]
+    fn a_kill_is_an_interruption_only_when_it_came_from_outside() {
+        let mut killed = worker(json!({"terminated": {"exitCode": 137}}));
+        assert_eq!(reason(json!({}), killed.clone()), Some(Reason::WorkerCrashed));
+        killed["conditions"] = json!([{"type": "DisruptionTarget", "status": "True"}]);
+        assert_eq!(reason(json!({}), killed), Some(Reason::Interrupted));
+        let starved = worker(json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}));
+        assert_eq!(reason(json!({}), starved), Some(Reason::OutOfMemory));
+    }
+
+    #[test]
+    fn a_pod_on_a_lost_node_is_given_its_grace_period_and_no_more() {
+        let doomed =
+            |time| json!({"conditions": [{"type": "FailureTarget", "status": "True", "lastTransitionTime": time}]});
+        assert_eq!(reason(doomed("2030-01-01T00:09:30Z"), worker(json!({"running": {}}))), None);
+        assert_eq!(reason(doomed("2030-01-01T00:09:00Z"), worker(json!({"running": {}}))), Some(Reason::Interrupted));
+    }
+}
