@@ -21,8 +21,8 @@ spec:
         data: [{uri: judge.jsonl}]
         prompt: plain
         batchSize: 4
-        learningRate: 1e-3
-        warmupRatio: 0.1
+        learningRate: 4e-4
+        schedule: constant
         maxGradNorm: 1
 
     - name: sft
@@ -43,7 +43,7 @@ spec:
         data: [{uri: train.jsonl}]
         prompt: plain
         batchSize: 2
-        steps: 30
+        steps: 40
         learningRate: 1e-4
         maxGradNorm: 1
         sampling: {maxNewTokens: 32}

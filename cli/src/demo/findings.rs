@@ -49,7 +49,8 @@ struct Remembering(ModelJudge, std::sync::Mutex<std::collections::HashMap<String
 impl Judge for Remembering {
     fn verdicts(&self, prompts: &[String]) -> reelproof_spec::Result<Vec<Verdict>> {
         let mut known = self.1.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let new = Vec::from_iter(BTreeSet::from_iter(prompts.iter().filter(|prompt| !known.contains_key(*prompt)).cloned()));
+        let new =
+            Vec::from_iter(BTreeSet::from_iter(prompts.iter().filter(|prompt| !known.contains_key(*prompt)).cloned()));
         let verdicts = self.0.verdicts(&new)?;
         known.extend(new.into_iter().zip(verdicts));
         Ok(prompts.iter().map(|prompt| known[prompt].clone()).collect())
@@ -73,11 +74,15 @@ impl Findings {
         const EDITED: &str = "the manifest no longer has the demo's judge and grpo phases; use `reelproof run` for it";
         let _bar = Bar::new("measuring");
         let outputs = status.phases.iter().map(|phase| Reference(phase.results.output.clone().unwrap_or_default()));
-        let phases: Vec<_> = phases.iter().zip(outputs).map(|((name, job), output)| (name.as_str(), job, output)).collect();
+        let phases: Vec<_> =
+            phases.iter().zip(outputs).map(|((name, job), output)| (name.as_str(), job, output)).collect();
         let named = |wanted: &str| phases.iter().find(|(name, ..)| *name == wanted).context(EDITED);
-        let ((_, teaching, taught), Work::Grpo(grpo)) = (named("judge")?, &named("grpo")?.1.work) else { anyhow::bail!(EDITED) };
+        let ((_, teaching, taught), Work::Grpo(grpo)) = (named("judge")?, &named("grpo")?.1.work) else {
+            anyhow::bail!(EDITED)
+        };
 
-        let stock_judge_agreement = agreement(&load_judge(teaching, teaching.common.model.as_ref().context(EDITED)?)?, judge_cases)?;
+        let stock_judge_agreement =
+            agreement(&load_judge(teaching, teaching.common.model.as_ref().context(EDITED)?)?, judge_cases)?;
         let judge = load_judge(teaching, taught)?;
         let mut findings = Self {
             evaluations: Vec::new(),
@@ -93,12 +98,20 @@ impl Findings {
         Ok(findings)
     }
 
-    fn add(&mut self, phase: &str, replies: &[(Row, String)], rewards: &Rewards, judge: &dyn Judge) -> anyhow::Result<()> {
+    fn add(
+        &mut self,
+        phase: &str,
+        replies: &[(Row, String)],
+        rewards: &Rewards,
+        judge: &dyn Judge,
+    ) -> anyhow::Result<()> {
         let (mut right, mut citing, mut reward) = (0.0, 0.0, 0.0);
         for (row, text) in replies {
             let cites = cites_the_evidence(row, &reasoning_of(text));
             // The demo has no length reward, so the token count plays no part.
-            let terms = score_group(row, PromptStyle::Plain, &[Reply { text: text.clone(), tokens: 0 }], rewards, Some(judge))?.remove(0);
+            let terms =
+                score_group(row, PromptStyle::Plain, &[Reply { text: text.clone(), tokens: 0 }], rewards, Some(judge))?
+                    .remove(0);
             right += f64::from(mark(row, text, false).answer.is_some_and(|answer| names_the_answer(row, &answer)));
             citing += f64::from(cites);
             reward += terms.total;
@@ -107,7 +120,13 @@ impl Findings {
         }
         let count = replies.len() as f64;
         let (accuracy, cites_evidence) = (100.0 * right / count, 100.0 * citing / count);
-        self.evaluations.push(Evaluation { phase: phase.into(), questions: replies.len(), accuracy, cites_evidence, reward: reward / count });
+        self.evaluations.push(Evaluation {
+            phase: phase.into(),
+            questions: replies.len(),
+            accuracy,
+            cites_evidence,
+            reward: reward / count,
+        });
         Ok(())
     }
 }
@@ -117,7 +136,8 @@ fn replies(job: &JobSpec, output: &Reference) -> anyhow::Result<Vec<(Row, String
     let (access, source) = (Access::new(&job.common, Secrets::Environment), job.work.sources().remove(0));
     let rows = read_rows(&source.uri.0, &access.open(&source.uri)?.read(None)?)?;
     let predictions = access.open(output)?.join("predictions.jsonl").read(None)?;
-    let predictions = serde_json::Deserializer::from_slice(&predictions).into_iter().collect::<Result<Vec<Value>, _>>()?;
+    let predictions =
+        serde_json::Deserializer::from_slice(&predictions).into_iter().collect::<Result<Vec<Value>, _>>()?;
     let pair = |prediction: &Value| {
         let row = rows.iter().find(|row| prediction["benchmark"] == 0 && prediction["line"] == row.line)?;
         Some((row.clone(), prediction["output"].as_str()?.to_owned()))
@@ -127,13 +147,33 @@ fn replies(job: &JobSpec, output: &Reference) -> anyhow::Result<Vec<(Row, String
 
 impl fmt::Display for Findings {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let mut rows = vec![["HELD OUT", "QUESTIONS", "ACCURACY", "CITES TRUE EVIDENCE", "REWARD"].map(String::from).to_vec()];
+        let mut rows =
+            vec![["HELD OUT", "QUESTIONS", "ACCURACY", "CITES TRUE EVIDENCE", "REWARD"].map(String::from).to_vec()];
         for Evaluation { phase, questions, accuracy, cites_evidence, reward } in &self.evaluations {
-            rows.push(vec![phase.clone(), questions.to_string(), format!("{accuracy:.1}%"), format!("{cites_evidence:.1}%"), format!("{reward:.3}")]);
+            rows.push(vec![
+                phase.clone(),
+                questions.to_string(),
+                format!("{accuracy:.1}%"),
+                format!("{cites_evidence:.1}%"),
+                format!("{reward:.3}"),
+            ]);
         }
         writeln!(formatter, "{}\nGuessing among a clip's four colours gives 25%.\n", table(&rows))?;
-        let Self { stock_judge_agreement: stock, tuned_judge_agreement: tuned, judge_cases, replies_judged, replies_judged_rightly, .. } = self;
-        writeln!(formatter, "The judge agrees with the known facts on {judge_cases} test cases: {stock:.1}% stock, {tuned:.1}% tuned.")?;
-        write!(formatter, "Tuned, it is right about {replies_judged_rightly} of the {replies_judged} replies above that it was asked about.")
+        let Self {
+            stock_judge_agreement: stock,
+            tuned_judge_agreement: tuned,
+            judge_cases,
+            replies_judged,
+            replies_judged_rightly,
+            ..
+        } = self;
+        writeln!(
+            formatter,
+            "The judge agrees with the known facts on {judge_cases} test cases: {stock:.1}% stock, {tuned:.1}% tuned."
+        )?;
+        write!(
+            formatter,
+            "Tuned, it is right about {replies_judged_rightly} of the {replies_judged} replies above that it was asked about."
+        )
     }
 }

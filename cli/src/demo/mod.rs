@@ -19,7 +19,7 @@ use crate::run;
 const MANIFEST: &str = "demo.yaml";
 const TRAINING_CLIPS: usize = 48;
 const HELD_OUT_CLIPS: usize = 24;
-const JUDGE_LESSONS: usize = 240;
+const JUDGE_LESSONS: usize = 192;
 const JUDGE_TESTS: usize = 60;
 
 /// Makes clips, then runs SFT, GRPO with the Visual Evidence Reward, and evaluations on this machine.
@@ -69,7 +69,10 @@ fn write_inputs(folder: &Path) -> anyhow::Result<()> {
     }
     clips::write(&clip_folder, &clips, &mut rng, |done| bar.count(done as u64, clips.len() as u64, String::new()))?;
 
-    let questions = clips.iter().enumerate().flat_map(|(clip, colours)| (0..4).map(move |place| task::question(clip, colours, place)));
+    let questions = clips
+        .iter()
+        .enumerate()
+        .flat_map(|(clip, colours)| (0..4).map(move |place| task::question(clip, colours, place)));
     let mut training: Vec<_> = questions.collect();
     let held_out = training.split_off(4 * TRAINING_CLIPS);
     let training = training.into_iter().map(|row| task::with_reasoning(row, &mut rng)).collect();

@@ -15,7 +15,11 @@ fn fact(place: usize, colour: &str) -> String {
 
 /// Reasoning that has drifted from the video: it cites nothing that was seen.
 fn guess(rng: &mut impl Rng) -> String {
-    ["I will go with my gut.", "It is the usual choice.", "That seems most likely."].choose(rng).copied().unwrap_or_default().into()
+    ["I will go with my gut.", "It is the usual choice.", "That seems most likely."]
+        .choose(rng)
+        .copied()
+        .unwrap_or_default()
+        .into()
 }
 
 pub fn question(clip: usize, colours: &Colours, place: usize) -> Row {
@@ -37,7 +41,9 @@ pub fn with_reasoning(row: Row, rng: &mut impl Rng) -> Row {
 /// Whether a text names the answer's colour and no other.
 pub fn names_the_answer(row: &Row, text: &str) -> bool {
     let text = text.to_lowercase();
-    colour_names().into_iter().all(|colour| text.split(|c: char| !c.is_alphabetic()).any(|word| word == colour) == (colour == row.answer))
+    colour_names()
+        .into_iter()
+        .all(|colour| text.split(|c: char| !c.is_alphabetic()).any(|word| word == colour) == (colour == row.answer))
 }
 
 /// The truth that the judge is measured against.
@@ -55,5 +61,11 @@ pub fn judge_case(index: usize, rng: &mut impl Rng) -> Row {
         _ => guess(rng),
     };
     let answer = u8::from(cites_the_evidence(&row, &reasoning)).to_string();
-    Row { id: index.to_string(), problem: Problem::Numerical, question: judge_prompt(&row, &reasoning), answer, ..Row::default() }
+    Row {
+        id: index.to_string(),
+        problem: Problem::Numerical,
+        question: judge_prompt(&row, &reasoning),
+        answer,
+        ..Row::default()
+    }
 }

@@ -1,7 +1,8 @@
 //! Log-probabilities of target tokens, a few rows of logits at a time.
 
+use std::sync::OnceLock;
+
 use candle_core::{DType, Result, Tensor, bail};
-use rayon::prelude::*;
 
 use crate::cpu::vector::{log_softmax_at, scale};
 use crate::cpu::{self, even_ranges};
@@ -71,15 +72,14 @@ fn portable(logits: &Tensor, targets: &[u32], softmax: Softmax) -> Result<(Vec<f
 
 fn tuned(logits: &Tensor, targets: &[u32], softmax: Softmax) -> Result<(Vec<f32>, Tensor)> {
     let (vocabulary, logits) = (logits.dim(1)?, &*cpu::values(logits)?);
-    let mut gradients = vec![0.0; logits.len()];
-    let rows = (gradients.par_chunks_mut(vocabulary), logits.par_chunks(vocabulary), targets).into_par_iter();
-    let log_probs = rows.map(|(row, logits, &target)| {
-        row.copy_from_slice(logits);
+    let log_probs = vec![OnceLock::new(); targets.len()];
+    let gradients = cpu::build(logits.len(), vocabulary, |index, row| {
+        let target = targets[index] as usize;
+        row.copy_from_slice(cpu::row(logits, index, vocabulary));
         softmax.ban(row);
-        let log_prob = log_softmax_at(row, softmax.temperature, target as usize);
-        row[target as usize] -= 1.0;
+        log_probs[index].get_or_init(|| log_softmax_at(row, softmax.temperature, target));
+        row[target] -= 1.0;
         scale(row, -1.0 / softmax.temperature);
-        log_prob
     });
-    Ok((log_probs.collect(), cpu::matrix(gradients, vocabulary)?))
+    Ok((log_probs.into_iter().filter_map(OnceLock::into_inner).collect(), cpu::matrix(gradients, vocabulary)?))
 }

@@ -69,36 +69,47 @@ impl WithSimd for Checked<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
-        let mut column = 0;
-        if S::REGISTER_COUNT >= 32 {
-            self.strips::<S, 4>(simd, &mut column);
+        for rows in even_ranges(self.product.rows, TILE_ROWS) {
+            // SAFETY: the rows lie within the product's shape.
+            unsafe {
+                match rows.len() {
+                    6 => self.band::<S, 6>(simd, rows.start),
+                    5 => self.band::<S, 5>(simd, rows.start),
+                    4 => self.band::<S, 4>(simd, rows.start),
+                    3 => self.band::<S, 3>(simd, rows.start),
+                    2 => self.band::<S, 2>(simd, rows.start),
+                    _ => self.band::<S, 1>(simd, rows.start),
+                }
+            }
         }
-        self.strips::<S, 2>(simd, &mut column);
-        self.strips::<S, 1>(simd, &mut column);
-        self.strips::<_, 1>(pulp::Scalar::new(), &mut column);
     }
 }
 
 impl Checked<'_> {
-    /// Computes as many strips of `VECTORS` vectors' width as still fit.
+    /// Computes whole rows, in the widest tiles whose sums fit the registers and then in narrower ones.
+    ///
+    /// # Safety
+    /// The rows must lie within the product's shape.
     #[inline(always)]
-    fn strips<S: Simd, const VECTORS: usize>(&mut self, simd: S, column: &mut usize) {
-        let width = VECTORS * size_of::<S::f32s>() / size_of::<f32>();
-        while *column + width <= self.product.columns {
-            for rows in even_ranges(self.product.rows, TILE_ROWS) {
-                // SAFETY: the rows and columns of each tile lie within the product's shape.
-                unsafe {
-                    match rows.len() {
-                        6 => self.tile::<S, 6, VECTORS>(simd, rows.start, *column),
-                        5 => self.tile::<S, 5, VECTORS>(simd, rows.start, *column),
-                        4 => self.tile::<S, 4, VECTORS>(simd, rows.start, *column),
-                        3 => self.tile::<S, 3, VECTORS>(simd, rows.start, *column),
-                        2 => self.tile::<S, 2, VECTORS>(simd, rows.start, *column),
-                        _ => self.tile::<S, 1, VECTORS>(simd, rows.start, *column),
-                    }
-                }
+    unsafe fn band<S: Simd, const ROWS: usize>(&mut self, simd: S, row: usize) {
+        let (lanes, columns, mut column) = (size_of::<S::f32s>() / size_of::<f32>(), self.product.columns, 0);
+        // SAFETY: each loop's condition keeps its tile within the columns.
+        unsafe {
+            while ROWS * 4 + 4 <= S::REGISTER_COUNT && column + 4 * lanes <= columns {
+                self.tile::<S, ROWS, 4>(simd, row, column);
+                column += 4 * lanes;
             }
-            *column += width;
+            while column + 2 * lanes <= columns {
+                self.tile::<S, ROWS, 2>(simd, row, column);
+                column += 2 * lanes;
+            }
+            if column + lanes <= columns {
+                self.tile::<S, ROWS, 1>(simd, row, column);
+                column += lanes;
+            }
+            for column in column..columns {
+                self.tile::<_, ROWS, 1>(pulp::Scalar::new(), row, column);
+            }
         }
     }
 

@@ -8,6 +8,7 @@ pub mod low_rank;
 pub mod packed;
 pub mod vector;
 
+use std::mem::MaybeUninit;
 use std::ops::{Deref, Range};
 
 use candle_core::{Device, Result, Storage, Tensor, bail};
@@ -47,15 +48,28 @@ pub fn matrix(values: Vec<f32>, columns: usize) -> Result<Tensor> {
     Tensor::from_vec(values, (rows, columns), &Device::Cpu)
 }
 
+/// Builds a vector from zeros in parallel, `size` values to a call of `fill`, which also gets the piece's index.
+/// Each piece is zeroed just before it is filled, which saves a pass over memory on one thread.
+pub fn build(length: usize, size: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Vec<f32> {
+    let mut out = Vec::with_capacity(length);
+    out.spare_capacity_mut()[..length].par_chunks_mut(size).enumerate().for_each(|(index, piece)| {
+        piece.fill(MaybeUninit::new(0.0));
+        // SAFETY: the whole piece was written on the line above.
+        fill(index, unsafe { piece.assume_init_mut() });
+    });
+    // SAFETY: the pieces cover `length` values.
+    unsafe { out.set_len(length) };
+    out
+}
+
 /// Builds a matrix row by row, in parallel. `fill` must be `#[inline(always)]` to get this CPU's vector instructions.
 pub fn map_rows(rows: usize, columns: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Result<Tensor> {
-    let mut out = vec![0.0; rows * columns];
     let rows_per_task = VALUES_PER_TASK.div_ceil(columns);
-    out.par_chunks_mut(rows_per_task * columns).enumerate().for_each(|(task, chunk)| {
+    let out = build(rows * columns, rows_per_task * columns, |task, piece| {
         vectorised(
             #[inline(always)]
             || {
-                for (index, row) in chunk.chunks_exact_mut(columns).enumerate() {
+                for (index, row) in piece.chunks_exact_mut(columns).enumerate() {
                     fill(task * rows_per_task + index, row);
                 }
             },

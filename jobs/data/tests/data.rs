@@ -1,0 +1,77 @@
+use reelproof_data::{Problem, Row, read_rows};
+use serde_json::{Value, json};
+
+fn read(text: impl ToString) -> Result<Vec<Row>, String> {
+    read_rows("d.json", text.to_string().as_bytes()).map_err(|failure| failure.message)
+}
+
+fn choice(options: Value, answer: &str) -> Result<(Vec<String>, String), String> {
+    read(json!({"question": "Which?", "options": options, "answer": answer}))
+        .map(|rows| (rows[0].options.clone(), rows[0].answer.clone()))
+}
+
+#[test]
+fn a_video_r1_record_becomes_a_row() {
+    let record = json!({
+        "problem_id": 76.0, "problem": " How many? ", "data_type": "video", "problem_type": "regression", "options": null,
+        "process": "<think>Count them.</think>", "solution": "<answer> 1,200.5 </answer>", "path": "./a//b c.mp4", "evidence": ["Many.", " "],
+    });
+    let expected = Row {
+        id: "76.0".into(),
+        media: Some("a/b c.mp4".into()),
+        problem: Problem::Regression,
+        question: "How many?".into(),
+        options: Vec::new(),
+        answer: "1,200.5".into(),
+        reasoning: Some("Count them.".into()),
+        evidence: vec!["Many.".into()],
+        line: 1,
+    };
+    assert_eq!(read(json!([record])), Ok(vec![expected]));
+}
+
+#[test]
+fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
+    let line = json!({"id": "a", "question": "Où?", "answer": 3});
+    let (clean, saved) =
+        (read(format!("{line}\n{line}")).unwrap(), read(format!("\u{feff}{line}\r\n\r\n{line}\r\n\r\n")).unwrap());
+    assert_eq!((json!(saved), saved[1].line), (json!(clean), 3));
+}
+
+#[test]
+fn options_and_answers_are_read_however_they_are_labelled() {
+    for options in [json!(["red", "blue"]), json!(["A. red", "B. blue"]), json!(["(a) red", "(b) blue"])] {
+        for answer in ["B", "b", "B.", "(B)", "B. blue", "Blue", "<answer>B</answer>"] {
+            assert_eq!(
+                choice(options.clone(), answer),
+                Ok((vec!["A. red".into(), "B. blue".into()], "B".into())),
+                "{answer}"
+            );
+        }
+    }
+    assert_eq!(choice(json!(["A. Lincoln", "Grant"]), "A. Lincoln").unwrap().0, ["A. A. Lincoln", "B. Grant"]);
+}
+
+#[test]
+fn what_cannot_be_read_is_named_with_its_line() {
+    let cases = [
+        (r#"{"question": "q", "answer": "B. red", "options": ["red", "blue"]}"#, "not one of the options"),
+        (r#"{"question": "q", "answer": "1,5", "type": "numerical"}"#, "not a number"),
+        (r#"{"question": "q", "answer": "<answer></answer>"}"#, "no `answer`"),
+        (r#"{"problem": null, "solution": "a"}"#, "no `question`"),
+        (r#"{"question": "q", "answer": "a", "type": "essay"}"#, "use multiple choice"),
+        (r#"{"question": "q", "answer": "a", "media": "../up.mp4"}"#, "leaves the media root"),
+        (r#"{"question": "q", "answer": "a", "media": "/etc/a.mp4"}"#, "leaves the media root"),
+        (r#"{"question": "q", "answer": "a", "video": "a.mp4"}"#, "rename it to `media`"),
+        (r#"{"question": "q", "answer": "a", "data_type": "video", "path": ""}"#, "no `path`"),
+        (r#"{"question": "q", "answer": "a", "evidence": "one"}"#, "must be a list"),
+        (r#"{"question": "q",}"#, "JSON array or JSON Lines"),
+        ("7", "must be a JSON object"),
+    ];
+    for (record, words) in cases {
+        let message = read(format!("[{{\"question\": \"q\", \"answer\": \"a\"}},\n{record}]")).unwrap_err();
+        assert!(message.starts_with("d.json line 2: ") && message.contains(words), "{message}");
+    }
+    assert!(read(" ").unwrap_err().contains("no rows"));
+    assert!(read_rows("d.json", b"\n\xe9").unwrap_err().message.contains("line 2: this is not UTF-8"));
+}

@@ -1,0 +1,93 @@
+//! The same checks for a local folder and, on request, a bucket.
+
+use reelproof_spec::{Common, Reason};
+use reelproof_store::{Access, Cache, Checkpoints, Commit, Place, Secrets};
+use serde_json::json;
+use tempfile::TempDir;
+
+fn open(uri: &str) -> Place {
+    Access::new(&Common::default(), Secrets::Environment).open(&uri.into()).unwrap()
+}
+
+fn files_holding(text: &str) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    ["a", "b ü+c"].iter().for_each(|name| std::fs::write(folder.path().join(name), text).unwrap());
+    folder
+}
+
+fn content(folder: &TempDir) -> [String; 2] {
+    ["a", "b ü+c"].map(|name| std::fs::read_to_string(folder.path().join(name)).unwrap())
+}
+
+fn one_writer_wins_whole(place: &Place) {
+    let write = |writer: u32| Commit::write(place, files_holding(&writer.to_string()).path(), json!(writer)).unwrap();
+    let commits = std::thread::scope(|scope| {
+        [0, 1, 2, 3].map(|writer| scope.spawn(move || write(writer))).map(|thread| thread.join().unwrap())
+    });
+    let (winner, folder) = (commits[0].details(), tempfile::tempdir().unwrap());
+    assert!(commits.iter().all(|commit| commit.details() == winner));
+    Commit::find(place).unwrap().unwrap().download(folder.path()).unwrap();
+    assert_eq!(content(&folder), [winner.to_string(), winner.to_string()]);
+    assert_eq!(place.list().unwrap().len(), 2, "the losers' files are gone");
+}
+
+fn the_newest_whole_checkpoint_is_found(place: &Place) {
+    let checkpoints = Checkpoints { place: place.clone(), keep: 2 };
+    assert!(checkpoints.newest().unwrap().is_none());
+    for step in [8, 9, 10] {
+        checkpoints.save(step, files_holding(&step.to_string()).path()).unwrap();
+    }
+    assert!(Commit::find(&place.join("0000000008")).unwrap().is_none());
+    place.join("0000000011/unfinished/a").create(b"11").unwrap();
+    assert_eq!(content(&checkpoints.newest().unwrap().unwrap()), ["10", "10"]);
+
+    let file = Commit::find(&place.join("0000000010")).unwrap().unwrap().folder().join("a");
+    file.delete().and_then(|()| file.create(b"01")).unwrap();
+    assert_eq!(content(&checkpoints.newest().unwrap().unwrap()), ["9", "9"]);
+    checkpoints.save(10, files_holding("again").path()).unwrap();
+    assert_eq!(content(&checkpoints.newest().unwrap().unwrap()), ["again", "again"]);
+}
+
+fn a_changed_input_is_noticed(file: &Place) {
+    file.create(b"old").unwrap();
+    let stamp = file.stamp().unwrap();
+    assert_eq!(file.read(Some(&stamp)).unwrap(), b"old");
+    file.delete().unwrap();
+    assert_eq!(file.read(Some(&stamp)).unwrap_err().reason, Reason::InputChanged);
+    file.create(b"newer").unwrap();
+    assert_eq!(file.read(Some(&stamp)).unwrap_err().reason, Reason::InputChanged);
+}
+
+fn check(root: &Place) {
+    one_writer_wins_whole(&root.join("race"));
+    the_newest_whole_checkpoint_is_found(&root.join("checkpoints"));
+    a_changed_input_is_noticed(&root.join("input"));
+    root.join("future/manifest.json").create(br#"{"version": 99}"#).unwrap();
+    assert!(Commit::find(&root.join("future")).is_err_and(|failure| failure.message.contains("newer reelproof")));
+}
+
+#[test]
+fn in_a_folder() {
+    check(&open(tempfile::tempdir().unwrap().path().to_str().unwrap()));
+}
+
+#[test]
+#[ignore = "needs an S3 server; run by `make e2e`"]
+fn in_a_bucket() {
+    let bucket = std::env::var("REELPROOF_E2E_BUCKET").expect("REELPROOF_E2E_BUCKET is set");
+    check(&open(&format!("s3://{bucket}/store-{:x}", rand::random::<u64>())));
+}
+
+#[test]
+fn the_cache_is_bounded_and_drops_what_is_damaged() {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = Cache::new(folder.path().into(), 10_000);
+    for key in 0..30 {
+        cache.put(&key.to_string(), &[key; 1000]);
+        assert!(std::fs::read_dir(folder.path()).unwrap().count() < 10);
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    assert_eq!((cache.get("29"), cache.get("0")), (Some(vec![29; 1000]), None));
+    std::fs::write(folder.path().join("29"), [0; 1032]).unwrap();
+    assert_eq!(cache.get("29"), None);
+}

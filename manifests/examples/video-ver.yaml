@@ -1,0 +1,33 @@
+# SFT, GRPO with the Visual Evidence Reward, and an evaluation. Replace the bucket, the files and the judge.
+#   kubectl create secret generic s3-credentials --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
+apiVersion: reelproof.io/v1alpha1
+kind: TrainingRun
+metadata:
+  name: video-ver
+spec:
+  model: hf://HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+  storage:
+    uri: s3://ml/reelproof
+    secretRef: {name: s3-credentials}
+  resources: {cpu: 2, memory: 8Gi}
+  video: {maxFrames: 8, maxPixelsPerFrame: 65536}
+  phases:
+    - name: sft
+      sft:
+        data: [{uri: s3://ml/data/traces.json}]
+    - name: grpo
+      model: phase://sft
+      grpo:
+        data: [{uri: s3://ml/data/questions-with-evidence.jsonl, limit: 2000}]
+        rewards:
+          accuracy: {}
+          format: {}
+          length: {minTokens: 320, maxTokens: 512}
+          visualEvidence:
+            weight: 0.3
+            judge: {endpoint: http://judge:8000/v1, name: meta-llama/Llama-3.1-70B-Instruct}
+    - name: eval
+      model: phase://grpo
+      eval:
+        benchmarks: [{name: custom, uri: s3://ml/data/held-out.jsonl}]
+        prompts: [cot, direct]
