@@ -28,6 +28,7 @@ fn finish(mut definition: Value) -> Value {
     let schema = &mut version["schema"]["openAPIV3Schema"];
     tidy(&mut schema["properties"]["spec"], "spec", true);
     tidy(&mut schema["properties"]["status"], "status", false);
+    schema["properties"]["status"]["description"] = "What the operator has seen.".into();
     add_rule(schema, "self.metadata.name.size() <= 63", "metadata.name must be at most 63 characters");
     let spec = &mut schema["properties"]["spec"];
     match kind.as_str() {

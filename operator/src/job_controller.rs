@@ -55,7 +55,7 @@ async fn reconcile(kind: Kind, object: Arc<DynamicObject>, cluster: Arc<Cluster>
     let attempts = namespace.attempts(kind, &object, moment.now).await?;
     let mut decision = decide_job(&spec, &status, &attempts, moment);
 
-    // An attempt's number is stored before its Job exists, so a stale copy of the resource can never start one.
+    // An attempt's number is stored before its Job is made, so no Job exists that the status doesn't know.
     if let Some(order) = decision.start.filter(|_| decision.status.attempt == status.attempt) {
         let job = attempt::job(kind, &object, status.attempt.number, &order, &cluster.worker_image);
         match tolerate(409, namespace.api::<Job>().create(&PostParams::default(), &job).await) {

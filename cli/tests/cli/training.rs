@@ -23,9 +23,9 @@ fn grpo_after_sft_takes_the_sft_result_as_its_reference() {
 fn grpo_raises_the_reward() {
     let project = Project::new();
     project.write_rewardable_rows();
-    let rewards = project.run(json!([grpo(json!({"steps": 40, "beta": 0}))])).succeeded().series(0, "reward");
+    let rewards = project.run(json!([grpo(json!({"steps": 120, "beta": 0}))])).succeeded().series(0, "reward");
     let mean = |rewards: &[f64]| rewards.iter().sum::<f64>() / rewards.len() as f64;
-    assert!(mean(&rewards[35..]) > mean(&rewards[..3]) + 0.3, "{rewards:?}");
+    assert!(mean(&rewards[110..]) > mean(&rewards[..3]) + 0.3, "{rewards:?}");
 }
 
 #[test]

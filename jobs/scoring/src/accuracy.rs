@@ -33,7 +33,7 @@ fn compare(row: &Row, answer: &str) -> Option<(String, f64)> {
                 Problem::Numerical => {
                     f64::from((given * 100.0).round_ties_even() == (expected * 100.0).round_ties_even())
                 }
-                _ => 1.0 - (given - expected).abs() / (expected.abs() + 1e-9),
+                _ => 1.0 - (given - expected).abs() / expected.abs().max(1e-9),
             };
             (given.to_string(), accuracy)
         }

@@ -138,7 +138,7 @@ impl Checked<'_> {
                 for row in 0..ROWS {
                     let factor = simd.splat_f32s(*a.add(row * left.row_stride));
                     for vector in 0..VECTORS {
-                        sums[row][vector] = simd.mul_add_e_f32s(factor, vectors[vector], sums[row][vector]);
+                        sums[row][vector] = simd.mul_add_f32s(factor, vectors[vector], sums[row][vector]);
                     }
                 }
                 a = a.wrapping_add(left.column_stride);

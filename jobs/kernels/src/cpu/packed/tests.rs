@@ -64,7 +64,7 @@ fn error(got: &[f32], x: &[f32], weights: &[f32], inputs: usize) -> f64 {
 #[test]
 fn every_format_multiplies_ragged_shapes_in_both_directions() {
     for format in formats() {
-        for (rows, inputs, outputs) in [(1, 7, 30), (5, 33, 17), (8, 576, 200), (13, 1031, 65), (203, 64, 531)] {
+        for (rows, inputs, outputs) in [(1, 39, 30), (5, 33, 17), (8, 576, 200), (13, 1031, 65), (203, 64, 531)] {
             let weights = random(outputs * inputs);
             let packed = Packed::new(format, &weights, inputs);
             let (x, dy) = (random(rows * inputs), random(rows * outputs));
