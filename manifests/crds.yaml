@@ -1240,6 +1240,7 @@ spec:
             - message: "model: only a phase can name a phase:// output"
               rule: "!(has(self.model) && self.model.startsWith('phase://')) || false"
           status:
+            description: What the operator has seen.
             properties:
               conditions:
                 description: >-
@@ -1841,6 +1842,7 @@ spec:
             - message: "model: phase:// works only in a TrainingRun; name the output's URI"
               rule: "!(has(self.model) && self.model.startsWith('phase://')) || false"
           status:
+            description: What the operator has seen.
             properties:
               attempt:
                 description: The operator's own record of the current attempt.
@@ -2650,6 +2652,7 @@ spec:
             - message: "rewards.visualEvidence.judge.model: phase:// works only in a TrainingRun; name the output's URI"
               rule: "!(has(self.rewards) && has(self.rewards.visualEvidence) && has(self.rewards.visualEvidence.judge) && has(self.rewards.visualEvidence.judge.model) && self.rewards.visualEvidence.judge.model.startsWith('phase://')) || false"
           status:
+            description: What the operator has seen.
             properties:
               attempt:
                 description: The operator's own record of the current attempt.
@@ -3199,6 +3202,7 @@ spec:
             - message: "model: phase:// works only in a TrainingRun; name the output's URI"
               rule: "!(has(self.model) && self.model.startsWith('phase://')) || false"
           status:
+            description: What the operator has seen.
             properties:
               attempt:
                 description: The operator's own record of the current attempt.

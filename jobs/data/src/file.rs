@@ -1,6 +1,6 @@
 //! Splits a data file into records: a JSON array, or JSON Lines.
 
-use reelproof_spec::{Failure, Reason, Result};
+use reelproof_spec::{Failure, Reason, Result, excerpt};
 use serde_json::value::RawValue;
 
 use crate::Row;
@@ -18,8 +18,10 @@ pub fn read_rows(name: &str, bytes: &[u8]) -> Result<Vec<Row>> {
         true => serde_json::from_str(text),
         false => serde_json::Deserializer::from_str(text).into_iter().collect(),
     };
-    let records =
-        records.map_err(|error| at(error.line(), format!("{error}; the file must be a JSON array or JSON Lines")))?;
+    let records = records.map_err(|error| {
+        let found = excerpt(text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default().trim());
+        at(error.line(), format!("{error}, in {found}; the file must be only a JSON array or JSON Lines"))
+    })?;
     if records.is_empty() {
         return Err(at(1, "the file has no rows; add some, or name another file".into()));
     }

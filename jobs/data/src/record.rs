@@ -122,9 +122,10 @@ fn unlabelled(options: Vec<String>) -> Checked<Vec<String>> {
     if options.len() > MOST_OPTIONS {
         return Err(format!("the row has {} options; keep at most {MOST_OPTIONS}", options.len()));
     }
-    // Only when every option has its label: one "A. Lincoln" among names is a name.
-    let texts = options.iter().enumerate().map(|(index, option)| after_label(option, index).map(str::to_owned));
-    Ok(texts.collect::<Option<_>>().unwrap_or(options))
+    let texts: Vec<_> = options.iter().enumerate().map(|(index, option)| after_label(option, index)).collect();
+    // Only when most have their label: one "A. Lincoln" among names is a name.
+    let labelled = 2 * texts.iter().flatten().count() > options.len();
+    Ok(texts.iter().zip(&options).map(|(text, whole)| text.filter(|_| labelled).unwrap_or(whole).to_owned()).collect())
 }
 
 fn checked_answer(problem: Problem, answer: String, options: &[String]) -> Checked<String> {

@@ -49,6 +49,7 @@ fn options_and_answers_are_read_however_they_are_labelled() {
             );
         }
     }
+    assert_eq!(choice(json!(["red", "B. blue", "C. tan"]), "A").unwrap().0, ["A. red", "B. blue", "C. tan"]);
     assert_eq!(choice(json!(["A. Lincoln", "Grant"]), "A. Lincoln").unwrap().0, ["A. A. Lincoln", "B. Grant"]);
 }
 

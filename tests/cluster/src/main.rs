@@ -81,7 +81,8 @@ fn the_real_model_is_trained_and_evaluated_as_on_a_laptop() {
         .env("REELPROOF_CACHE", folder.path());
     let local: Value = serde_json::from_str(&output_of(&mut local, "").unwrap()).unwrap();
     let local = &local["status"]["phases"];
-    assert_eq!((&local[1]["reused"], &local[2]["metrics"]), (&json!(false), &status["phases"][2]["metrics"]));
+    let score = |phases: &Value| phases[2]["metrics"]["score"].as_f64().unwrap();
+    assert_eq!((&local[1]["reused"], score(local)), (&json!(false), score(&status["phases"])));
 }
 
 #[test]

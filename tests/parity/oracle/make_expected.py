@@ -38,11 +38,14 @@ class Oracle(Reference):
         for index, weights in enumerate(self.factors):
             weights.data, weights.grad = noise(weights.numel(), seed + index).view_as(weights) * 0.03, None
 
+    def sample(self, values: torch.Tensor) -> torch.Tensor:
+        """Up to `kept` values, evenly spaced by an odd stride."""
+        return values[:: len(values) // self.kept | 1][: self.kept]
+
     def keep(self, name: str, tensors: list[torch.Tensor]) -> None:
-        """Each tensor's length, and up to `kept` of its values, evenly spaced by an odd stride."""
         flat = [tensor.detach().flatten() for tensor in tensors]
         self.found[f"{name}.lengths"] = torch.stack([values.double().norm().float() for values in flat])
-        self.found[f"{name}.values"] = torch.cat([values[:: len(values) // self.kept | 1][: self.kept] for values in flat])
+        self.found[f"{name}.values"] = torch.cat([self.sample(values) for values in flat])
 
     def keep_gradients(self, name: str, loss: torch.Tensor) -> None:
         loss.backward()

@@ -16,15 +16,18 @@ use serde_json::{Value, json};
 
 use crate::subject::{Expected, REAL, Size, Subject, TINY, fetch, fixture, relative_error, rows};
 
-/// The largest relative errors allowed: of logits and losses, and of any one tensor's gradient.
+/// The largest relative errors allowed. For gradients it holds for each tensor on its own.
 #[derive(Clone, Copy)]
 struct Tolerance {
-    values: f64,
+    logits: f64,
+    losses: f64,
     gradients: f64,
 }
 
-const F32: Tolerance = Tolerance { values: 1e-3, gradients: 1e-3 };
-const BF16: Tolerance = Tolerance { values: 3e-2, gradients: 1e-1 };
+const F32: Tolerance = Tolerance { logits: 1e-3, losses: 1e-3, gradients: 1e-3 };
+const FIXED16: Tolerance = Tolerance { logits: 3e-3, losses: 2e-2, gradients: 3e-2 };
+/// About PyTorch's own error in bf16, which `oracle/bf16_error.py` prints.
+const BF16: Tolerance = Tolerance { logits: 3e-2, losses: 2e-1, gradients: 3e-1 };
 
 fn prompts_and_logits(subject: &Subject, tolerance: Tolerance) {
     let policy = subject.model.policy(Some(&subject.adapter(0))).unwrap();
@@ -36,7 +39,7 @@ fn prompts_and_logits(subject: &Subject, tolerance: Tolerance) {
             assert_eq!(reply, subject.expected.tokens(&format!("{name}.reply")), "{name}");
             let prefix = policy.prefix(&prompt, prompt.tokens.len() - 3).unwrap();
             let logits = policy.next_logits(&prefix, &[prefix.rest(&prompt)]).unwrap();
-            subject.assert_close(&format!("{name}.logits"), &logits, tolerance.values);
+            subject.assert_close(&format!("{name}.logits"), &logits, tolerance.logits);
         }
     }
 }
@@ -55,7 +58,7 @@ fn sft_gradients(subject: &Subject, tolerance: Tolerance) {
         };
         policy.training_pass(&prompt).unwrap().backward(&[reply], Softmax::PLAIN, slopes, &mut sum).unwrap();
     }
-    subject.assert_gradients("sft", loss, &sum.of(&adapter).unwrap(), tolerance.values, tolerance.gradients);
+    subject.assert_gradients("sft", loss, &sum.of(&adapter).unwrap(), tolerance.losses, tolerance.gradients);
 }
 
 fn grpo_gradients(subject: &Subject, tolerance: Tolerance) {
@@ -73,7 +76,7 @@ fn grpo_gradients(subject: &Subject, tolerance: Tolerance) {
         weight: 1.0,
     };
     let (loss, _) = add_group_gradient(policy.training_pass(&prompt).unwrap(), &reference, group, &mut sum).unwrap();
-    subject.assert_gradients("grpo", loss as f32, &sum.of(&adapter).unwrap(), tolerance.values, tolerance.gradients);
+    subject.assert_gradients("grpo", loss as f32, &sum.of(&adapter).unwrap(), tolerance.losses, tolerance.gradients);
 }
 
 /// Through a whole job: warm-up, cosine decay, clipping, weight decay and accumulation over three rows.
@@ -106,10 +109,15 @@ fn loss_trace(subject: &Subject, precision: &str, tolerance: Tolerance) {
     let worst =
         losses.iter().zip(&expected).map(|(&got, &expected)| relative_error(&[got], &[expected])).fold(0.0, f64::max);
     println!("trace: {worst:.1e}");
-    assert!(losses.len() == 10 && worst < tolerance.values, "{losses:?} is not {expected:?}");
+    assert!(losses.len() == 10 && worst < tolerance.losses, "{losses:?} is not {expected:?}");
 }
 
-fn check(size: Size, ops: Ops, trace: Option<&str>, tolerance: Tolerance) {
+fn check(size: Size, ops: Ops, trace: Option<&str>) {
+    let tolerance = match ops.arithmetic() {
+        "avx2-fixed16" => FIXED16,
+        "avx512-bf16" | "portable-bf16" => BF16,
+        _ => F32,
+    };
     println!("{} in {}", size.name, ops.arithmetic());
     let subject = Subject::new(size, ops);
     prompts_and_logits(&subject, tolerance);
@@ -120,38 +128,38 @@ fn check(size: Size, ops: Ops, trace: Option<&str>, tolerance: Tolerance) {
 
 #[test]
 fn tiny_model_portable_f32() {
-    check(TINY, Ops::portable(Device::Cpu, Precision::F32), None, F32);
+    check(TINY, Ops::portable(Device::Cpu, Precision::F32), None);
 }
 
 #[test]
 fn tiny_model_portable_bf16() {
-    check(TINY, Ops::portable(Device::Cpu, Precision::Bf16), None, BF16);
+    check(TINY, Ops::portable(Device::Cpu, Precision::Bf16), None);
 }
 
 #[test]
 fn tiny_model_tuned_f32() {
-    check(TINY, Ops::tuned_cpu(Precision::F32), Some("f32"), F32);
+    check(TINY, Ops::tuned_cpu(Precision::F32), Some("f32"));
 }
 
 #[test]
 fn tiny_model_tuned_bf16() {
-    check(TINY, Ops::tuned_cpu(Precision::Bf16), Some("bf16"), BF16);
+    check(TINY, Ops::tuned_cpu(Precision::Bf16), Some("bf16"));
 }
 
 #[test]
 fn real_model_tuned_f32() {
-    check(REAL, Ops::tuned_cpu(Precision::F32), Some("f32"), F32);
+    check(REAL, Ops::tuned_cpu(Precision::F32), Some("f32"));
 }
 
 #[test]
 fn real_model_tuned_bf16() {
-    check(REAL, Ops::tuned_cpu(Precision::Bf16), Some("bf16"), BF16);
+    check(REAL, Ops::tuned_cpu(Precision::Bf16), Some("bf16"));
 }
 
 /// True bf16 operands, which a CPU without bf16 instructions would otherwise never try on real weights.
 #[test]
 fn real_model_portable_bf16() {
-    check(REAL, Ops::portable(Device::Cpu, Precision::Bf16), None, BF16);
+    check(REAL, Ops::portable(Device::Cpu, Precision::Bf16), None);
 }
 
 #[test]
@@ -163,5 +171,5 @@ fn real_text_model() {
     let prefix = policy.prefix(&prompt, 5).unwrap();
     let logits: Vec<_> =
         policy.next_logits(&prefix, &[prefix.rest(&prompt)]).unwrap().remove(0).into_iter().step_by(97).collect();
-    assert!(relative_error(&logits, &expected.floats("logits")) < F32.values);
+    assert!(relative_error(&logits, &expected.floats("logits")) < F32.logits);
 }

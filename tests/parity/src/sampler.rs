@@ -57,7 +57,7 @@ fn swapping_the_clip_changes_the_sampler_and_the_trainer_alike() {
 
 #[test]
 fn a_group_that_takes_several_passes_gives_the_sum_of_its_replies_gradients() {
-    let subject = tiny();
+    let subject = Subject::new(TINY, Ops::tuned_cpu(Precision::F32));
     let (adapter, prompt) = (subject.adapter(0), subject.prompt(&rows()[0], None));
     let policy = subject.model.policy(Some(&adapter)).unwrap();
     let group = sample(&policy, &prompt, Sampler { min_new_tokens: 150, max_new_tokens: 150, ..SAMPLER }, 0..5);
@@ -69,7 +69,7 @@ fn a_group_that_takes_several_passes_gives_the_sum_of_its_replies_gradients() {
     }
     for (together, apart) in together.of(&adapter).unwrap().iter().zip(apart.of(&adapter).unwrap()) {
         let [together, apart] = [together, &apart].map(|tensor| tensor.flatten_all().unwrap().to_vec1().unwrap());
-        assert!(relative_error(&together, &apart) < 1e-2);
+        assert!(relative_error(&together, &apart) < 1e-4);
     }
 }
 

@@ -118,28 +118,26 @@ unsafe fn tile<P: Pairs<LANES>, const LANES: usize, const VECTORS: usize, const 
     }
     let column = panel * width;
     for row in 0..HEIGHT {
-        let (totals, offset) = (totals[row].as_flattened_mut(), (first_row + row) * outputs + column);
-        // SAFETY: only columns below `outputs` are stored. The branch gives whole panels a constant length.
-        unsafe {
-            if column + width <= outputs {
-                store(task, totals, offset, column);
-            } else {
-                store(task, &mut totals[..outputs - column], offset, column);
-            }
+        let (totals, offset) = (&mut totals[row], (first_row + row) * outputs + column);
+        if column + width <= outputs {
+            add_terms(task, totals.as_flattened_mut(), offset, column);
+            // SAFETY: the whole panel lies within the row.
+            unsafe { task.out.0.add(offset).cast::<[[f32; LANES]; VECTORS]>().write_unaligned(*totals) }
+        } else {
+            let totals = &mut totals.as_flattened_mut()[..outputs - column];
+            add_terms(task, totals, offset, column);
+            // SAFETY: only the columns within the row are stored.
+            unsafe { task.out.0.add(offset).copy_from_nonoverlapping(totals.as_ptr(), totals.len()) }
         }
     }
 }
 
-/// # Safety
-/// `totals` fits in the task's part of the output at `offset`.
 #[inline(always)]
-unsafe fn store(task: &Task, totals: &mut [f32], offset: usize, column: usize) {
+fn add_terms(task: &Task, totals: &mut [f32], offset: usize, column: usize) {
     if let Some(bias) = task.bias {
         vector::add(totals, &bias[column..][..totals.len()]);
     }
     if let Some(residual) = task.residual {
         vector::add(totals, &residual[offset..][..totals.len()]);
     }
-    // SAFETY: the caller's condition.
-    unsafe { task.out.0.add(offset).copy_from_nonoverlapping(totals.as_ptr(), totals.len()) }
 }
