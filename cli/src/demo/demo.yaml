@@ -43,7 +43,7 @@ spec:
         data: [{uri: train.jsonl}]
         prompt: plain
         batchSize: 2
-        steps: 40
+        steps: 60
         learningRate: 1e-4
         maxGradNorm: 1
         sampling: {maxNewTokens: 32}

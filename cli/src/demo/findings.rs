@@ -139,7 +139,7 @@ fn replies(job: &JobSpec, output: &Reference) -> anyhow::Result<Vec<(Row, String
     let predictions =
         serde_json::Deserializer::from_slice(&predictions).into_iter().collect::<Result<Vec<Value>, _>>()?;
     let pair = |prediction: &Value| {
-        let row = rows.iter().find(|row| prediction["benchmark"] == 0 && prediction["line"] == row.line)?;
+        let row = rows.iter().find(|row| prediction["benchmark"] == 0 && prediction["row"] == row.position.row)?;
         Some((row.clone(), prediction["output"].as_str()?.to_owned()))
     };
     Ok(predictions.iter().filter_map(pair).collect())

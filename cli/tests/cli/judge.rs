@@ -16,7 +16,7 @@ struct Seen {
     most_in_flight: AtomicUsize,
 }
 
-/// `behave` gets the request's number, from 0 for the probe, and gives a status and a reply.
+/// `behave` gets the request's number, which is 0 and 1 for the two stages' probes, and gives a status and a reply.
 fn serve(behave: impl Fn(usize) -> (u16, &'static str) + Send + Sync + 'static) -> (String, Arc<Seen>) {
     let (server, seen, behave) =
         (tiny_http::Server::http("127.0.0.1:0").unwrap(), Arc::new(Seen::default()), Arc::new(behave));
@@ -61,9 +61,12 @@ fn run(project: &Project, endpoint: &str, steps: u32) -> Ran {
 fn a_slow_or_busy_judge_is_asked_again_and_changes_nothing() {
     let (healthy, _) = serve(|_| (200, "1"));
     let (flaky, seen) = serve(|number| match number {
-        1 => (429, ""),
-        3 => (503, ""),
-        5 => (std::thread::sleep(Duration::from_millis(1500)), (200, "0")).1,
+        2 => (429, ""),
+        4 => (503, ""),
+        6 => {
+            std::thread::sleep(Duration::from_millis(1500));
+            (200, "0")
+        }
         _ => (200, " Yes."),
     });
     let projects = [Project::new(), Project::new()];
@@ -72,7 +75,7 @@ fn a_slow_or_busy_judge_is_asked_again_and_changes_nothing() {
     assert_eq!((got.weights(0), got.series(0, "missingVerdicts")), (expected.weights(0), vec![0.0; 3]));
     let requests = seen.requests.lock().unwrap();
     assert!(
-        requests.len() > 6 && requests.iter().all(|(key, body)| key == "Bearer hush-hush" && body["temperature"] == 0)
+        requests.len() > 7 && requests.iter().all(|(key, body)| key == "Bearer hush-hush" && body["temperature"] == 0)
     );
 }
 
@@ -96,7 +99,7 @@ fn nonsense_is_counted_and_moves_no_weight() {
 fn a_lasting_outage_saves_names_its_cause_and_is_resumed() {
     let mended = Arc::new(AtomicBool::new(false));
     let is_mended = mended.clone();
-    let (endpoint, _) = serve(move |number| if number == 0 || is_mended.load(SeqCst) { (200, "1") } else { (404, "") });
+    let (endpoint, _) = serve(move |number| if number < 2 || is_mended.load(SeqCst) { (200, "1") } else { (404, "") });
     let project = Project::new();
     let failed = run(&project, &endpoint, 5);
     assert_eq!(

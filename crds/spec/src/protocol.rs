@@ -58,8 +58,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Kubernetes cuts a termination message that is longer.
-    const MOST_BYTES: usize = 4096;
+    /// A pod's containers share 12 KiB of termination messages, so this leaves room for injected ones.
+    const MOST_BYTES: usize = 2048;
 
     /// As JSON that fits a termination message. A long failure loses its middle, between its place and its remedy.
     pub fn to_message(&self) -> String {
@@ -94,7 +94,7 @@ mod tests {
         let message = Summary { outcome: Outcome::Failed(failure), report: None }.to_message();
         let Outcome::Failed(failure) = serde_json::from_str::<Summary>(&message).unwrap().outcome else { panic!() };
         assert!(
-            message.len() <= 4096
+            message.len() <= 2048
                 && failure.message.starts_with("a.json line 3")
                 && failure.message.ends_with("fix it")
         );

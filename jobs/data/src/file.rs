@@ -1,12 +1,10 @@
 //! Splits a data file into records: a JSON array, or JSON Lines.
 
-use reelproof_spec::{Failure, Reason, Result, excerpt};
+use reelproof_spec::{Reason, Result, excerpt};
 use serde_json::value::RawValue;
 
-use crate::Row;
-use crate::record::to_row;
-
-const MOST_RECORD_BYTES: usize = 1 << 20;
+use crate::record::read_record;
+use crate::{Position, Row};
 
 /// `name` is what messages call the file.
 pub fn read_rows(name: &str, bytes: &[u8]) -> Result<Vec<Row>> {
@@ -26,16 +24,13 @@ pub fn read_rows(name: &str, bytes: &[u8]) -> Result<Vec<Row>> {
         return Err(at(1, "the file has no rows; add some, or name another file".into()));
     }
 
-    let (mut line, mut counted) = (1, 0);
-    let read = |record: &RawValue| -> Result<Row, Failure> {
+    let (mut position, mut counted) = (Position { line: 1, row: 0 }, 0);
+    let read = |record: &RawValue| {
         let start = record.get().as_ptr().addr() - text.as_ptr().addr();
-        line += newlines(&text.as_bytes()[counted..start]);
+        position = Position { line: position.line + newlines(&text.as_bytes()[counted..start]), row: position.row + 1 };
         counted = start;
-        if record.get().len() > MOST_RECORD_BYTES {
-            return Err(at(line, "the record is larger than 1 MiB; shorten it".into()));
-        }
-        let not_a_record = |_| at(line, "a record must be a JSON object, nested at most 128 deep".into());
-        to_row(serde_json::from_str(record.get()).map_err(not_a_record)?, line).map_err(|problem| at(line, problem))
+        read_record(record.get(), position)
+            .map_err(|problem| Reason::InvalidData.because(format!("{name} {position}: {problem}")))
     };
     records.into_iter().map(read).collect()
 }

@@ -3,8 +3,9 @@
 use reelproof_spec::excerpt;
 use serde_json::{Map, Value};
 
-use crate::{Problem, Row, option_letter, parse_number};
+use crate::{Position, Problem, Row, option_letter, parse_number};
 
+const MOST_RECORD_BYTES: usize = 1 << 20;
 const MOST_OPTIONS: usize = 26;
 
 /// The problem and its remedy.
@@ -13,6 +14,30 @@ type Checked<T> = Result<T, String>;
 struct Record(Map<String, Value>);
 
 impl Record {
+    /// Field names are read in any letter case.
+    fn parse(text: &str) -> Checked<Self> {
+        if text.len() > MOST_RECORD_BYTES {
+            return Err("the record is larger than 1 MiB; shorten it".into());
+        }
+        let fields: Map<_, _> =
+            serde_json::from_str(text).map_err(|_| "a record must be a JSON object, nested at most 128 deep")?;
+        let mut record = Self(Map::new());
+        for (name, value) in fields {
+            if record.0.insert(name.trim().to_lowercase(), value).is_some() {
+                return Err(format!("two fields are named {} in some letter case; keep one", excerpt(&name)));
+            }
+        }
+        Ok(record)
+    }
+
+    /// For a row without `field`. One that holds it under another name would otherwise be misread without a word.
+    fn refuse_look_alikes(&self, field: &str, others: &[&str]) -> Checked<()> {
+        match others.iter().find(|&&name| self.0.get(name).is_some_and(|value| !value.is_null())) {
+            Some(name) => Err(format!("the field `{name}` is not read; rename it to `{field}`")),
+            None => Ok(()),
+        }
+    }
+
     /// The first of the names that is set.
     fn take<'a>(&mut self, names: &[&'a str]) -> Option<(&'a str, Value)> {
         names.iter().find_map(|&name| Some((name, self.0.remove(name).filter(|value| !value.is_null())?)))
@@ -40,12 +65,15 @@ fn scalar(name: &str, value: Value) -> Checked<String> {
     }
 }
 
-pub fn to_row(fields: Map<String, Value>, line: usize) -> Checked<Row> {
-    let mut record = Record(fields);
+pub fn read_record(text: &str, position: Position) -> Checked<Row> {
+    let mut record = Record::parse(text)?;
     let question = record.text(&["question", "problem"])?.ok_or("the row has no `question` or `problem`; add one")?;
     let answer = record.text(&["answer", "solution"])?.map(|text| unwrap_tag(&text, "answer"));
     let answer = answer.filter(|answer| !answer.is_empty()).ok_or("the row has no `answer` or `solution`; add one")?;
     let options = unlabelled(record.list("options")?)?;
+    if options.is_empty() {
+        record.refuse_look_alikes("options", &["choices", "candidates"])?;
+    }
     let problem = match record.text(&["type", "problem_type"])? {
         Some(name) => problem_named(&name)?,
         None if options.is_empty() => Problem::FreeForm,
@@ -53,7 +81,7 @@ pub fn to_row(fields: Map<String, Value>, line: usize) -> Checked<Row> {
     };
     let reasoning = record.text(&["reasoning", "process"])?.map(|text| unwrap_tag(&text, "think"));
     Ok(Row {
-        id: record.text(&["id", "problem_id"])?.unwrap_or_else(|| line.to_string()),
+        id: record.text(&["id", "problem_id"])?.unwrap_or_else(|| position.row.to_string()),
         media: media(&mut record)?,
         answer: checked_answer(problem, answer, &options)?,
         options: options.iter().enumerate().map(|(index, text)| format!("{}. {text}", option_letter(index))).collect(),
@@ -61,7 +89,7 @@ pub fn to_row(fields: Map<String, Value>, line: usize) -> Checked<Row> {
         evidence: record.list("evidence")?.into_iter().filter(|fact| !fact.is_empty()).collect(),
         problem,
         question,
-        line,
+        position,
     })
 }
 
@@ -84,16 +112,10 @@ fn problem_named(name: &str) -> Checked<Problem> {
     }
 }
 
-/// A row whose media went unread would train a blind model without a word, so look-alike fields are refused.
 fn media(record: &mut Record) -> Checked<Option<String>> {
     let Some(path) = record.text(&["media", "path"])? else {
-        let alike = ["media", "path", "video", "videos", "video_path", "image", "images", "image_path", "file"];
-        let named = |(name, value): &(&String, &Value)| {
-            alike.contains(&name.trim().to_lowercase().as_str()) && !value.is_null()
-        };
-        if let Some((name, _)) = record.0.iter().find(named) {
-            return Err(format!("the field `{name}` is not read; rename it to `media`"));
-        }
+        record
+            .refuse_look_alikes("media", &["video", "videos", "video_path", "image", "images", "image_path", "file"])?;
         return match record.text(&["data_type"])?.map(|kind| kind.to_lowercase()).as_deref() {
             Some(kind @ ("video" | "image")) => {
                 Err(format!("the row's data_type is {kind}, but it has no `path`; add one"))

@@ -18,9 +18,21 @@ pub struct Row {
     pub answer: String,
     pub reasoning: Option<String>,
     pub evidence: Vec<String>,
-    /// Where the record starts in its file.
     #[serde(skip)]
+    pub position: Position,
+}
+
+/// Where a record starts in its file, counted from 1. Many rows may share a line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Position {
     pub line: usize,
+    pub row: usize,
+}
+
+impl std::fmt::Display for Position {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "line {}, row {}", self.line, self.row)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

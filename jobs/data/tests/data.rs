@@ -1,4 +1,4 @@
-use reelproof_data::{Problem, Row, read_rows};
+use reelproof_data::{Position, Problem, Row, read_rows};
 use serde_json::{Value, json};
 
 fn read(text: impl ToString) -> Result<Vec<Row>, String> {
@@ -25,7 +25,7 @@ fn a_video_r1_record_becomes_a_row() {
         answer: "1,200.5".into(),
         reasoning: Some("Count them.".into()),
         evidence: vec!["Many.".into()],
-        line: 1,
+        position: Position { line: 1, row: 1 },
     };
     assert_eq!(read(json!([record])), Ok(vec![expected]));
 }
@@ -35,7 +35,15 @@ fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
     let line = json!({"id": "a", "question": "Où?", "answer": 3});
     let (clean, saved) =
         (read(format!("{line}\n{line}")).unwrap(), read(format!("\u{feff}{line}\r\n\r\n{line}\r\n\r\n")).unwrap());
-    assert_eq!((json!(saved), saved[1].line), (json!(clean), 3));
+    assert_eq!((json!(saved), saved[1].position), (json!(clean), Position { line: 3, row: 2 }));
+}
+
+#[test]
+fn rows_on_one_line_are_told_apart_and_field_names_ignore_case() {
+    let good = json!({"Question": "q", "ANSWER": "a", "Media": "a.mp4"});
+    let rows = read(json!([good, good])).unwrap();
+    assert_eq!((rows[1].id.as_str(), rows[1].media.as_deref()), ("2", Some("a.mp4")));
+    assert!(read(json!([good, good, {}])).unwrap_err().starts_with("d.json line 1, row 3: "));
 }
 
 #[test]
@@ -67,11 +75,12 @@ fn what_cannot_be_read_is_named_with_its_line() {
         (r#"{"question": "q", "answer": "a", "data_type": "video", "path": ""}"#, "no `path`"),
         (r#"{"question": "q", "answer": "a", "evidence": "one"}"#, "must be a list"),
         (r#"{"question": "q",}"#, "JSON array or JSON Lines"),
+        (r#"{"question": "q", "answer": "A", "Choices": ["a"]}"#, "rename it to `options`"),
         ("7", "must be a JSON object"),
     ];
     for (record, words) in cases {
         let message = read(format!("[{{\"question\": \"q\", \"answer\": \"a\"}},\n{record}]")).unwrap_err();
-        assert!(message.starts_with("d.json line 2: ") && message.contains(words), "{message}");
+        assert!(message.starts_with("d.json line 2") && message.contains(words), "{message}");
     }
     assert!(read(" ").unwrap_err().contains("no rows"));
     assert!(read_rows("d.json", b"\n\xe9").unwrap_err().message.contains("line 2: this is not UTF-8"));

@@ -1,5 +1,6 @@
 //! Puts every question to the model, in batches, computing each clip's tokens once for all its questions.
 
+use reelproof_data::Position;
 use reelproof_feed::{Clips, Example, Inputs, Loaded, Tracker, model_failure, rng, sampler};
 use reelproof_model::{Model, Policy, Prefix, Request, Sampler};
 use reelproof_scoring::{is_well_formed, mark, question_text};
@@ -17,7 +18,8 @@ pub struct Prediction {
     pub benchmark: usize,
     pub prompt: PromptStyle,
     pub id: String,
-    pub line: usize,
+    #[serde(flatten)]
+    pub position: Position,
     pub media: Option<String>,
     pub question: String,
     pub options: Vec<String>,
@@ -80,7 +82,7 @@ pub fn answer_all(inputs: &Inputs, loaded: &Loaded, spec: &Eval, tracker: &mut T
         }
         Ok(())
     })?;
-    predictions.sort_by_key(|prediction: &Prediction| (prediction.benchmark, prediction.line));
+    predictions.sort_by_key(|prediction: &Prediction| (prediction.benchmark, prediction.position.row));
     Ok(predictions)
 }
 
@@ -107,7 +109,7 @@ impl Answerer<'_> {
 
     fn answer(&self, batch: Batch) -> reelproof_model::Result<Vec<Prediction>> {
         let requests = batch.questions.iter().map(|question| {
-            let place = [question.example.entry as u64, question.example.row.line as u64];
+            let place = [question.example.entry as u64, question.example.row.position.row as u64];
             Request {
                 prefix: &batch.prefixes[question.prefix].0,
                 rest: &question.rest,
@@ -122,7 +124,7 @@ impl Answerer<'_> {
                 benchmark: example.entry,
                 prompt: *style,
                 id: row.id,
-                line: row.line,
+                position: row.position,
                 media: row.media,
                 question: row.question,
                 options: row.options,

@@ -43,7 +43,7 @@ pub struct Media {
 
 impl Example {
     pub fn place(&self) -> String {
-        format!("{} line {}", self.file, self.row.line)
+        format!("{} {}", self.file, self.row.position)
     }
 
     /// Equal for rows about one clip.

@@ -23,7 +23,7 @@ enum Weights {
     /// The transpose is packed at the first backward pass, so inference never holds it.
     Packed {
         forward: Packed,
-        backward: OnceLock<Packed>,
+        backward: OnceLock<Box<Packed>>,
     },
 }
 
@@ -112,9 +112,9 @@ impl Linear {
 }
 
 /// Not `get_or_init`: a pool thread that packs may take up other work that needs the same cell, and deadlock.
-fn transposed<'a>(forward: &Packed, cell: &'a OnceLock<Packed>) -> &'a Packed {
+fn transposed<'a>(forward: &Packed, cell: &'a OnceLock<Box<Packed>>) -> &'a Packed {
     cell.get().unwrap_or_else(|| {
-        let packed = forward.transposed();
+        let packed = Box::new(forward.transposed());
         cell.get_or_init(|| packed)
     })
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rand::seq::index::sample;
-use reelproof_data::{Row, read_rows};
+use reelproof_data::{Position, Row, read_rows};
 use reelproof_feed::{Example, Media, rng};
 use reelproof_spec::{PromptStyle, Reason, Reference, Result, Source, Work};
 use reelproof_store::{Access, Place, Stamp, digest};
@@ -82,16 +82,16 @@ fn stamp_media(file: &Place, root: &Place, rows: &[Row]) -> Result<BTreeMap<Stri
     let mut seen = BTreeSet::new();
     let paths: Vec<_> = rows
         .iter()
-        .filter_map(|row| Some((row.media.as_ref()?, row.line)))
+        .filter_map(|row| Some((row.media.as_ref()?, row.position)))
         .filter(|(path, _)| seen.insert(*path))
         .collect();
-    let look_up = |&(path, line): &(&String, usize)| {
+    let look_up = |&(path, position): &(&String, Position)| {
         let missing = || {
             Reason::InputNotFound
                 .because(format!("{} does not exist; correct the row's path, or set mediaRoot", root.join(path).uri()))
         };
         let stamp = root.join(path).stat().and_then(|stamp| stamp.ok_or_else(missing));
-        stamp.map(|stamp| (path.clone(), stamp)).map_err(|failure| failure.at(format!("{} line {line}", file.uri())))
+        stamp.map(|stamp| (path.clone(), stamp)).map_err(|failure| failure.at(format!("{} {position}", file.uri())))
     };
     std::thread::scope(|scope| {
         let shares = paths.chunks(paths.len().div_ceil(LOOKUPS_AT_ONCE).max(1));

@@ -70,10 +70,12 @@ impl<'a> Stage<'a> {
         Commit::write(&self.output(pins), folder, json!(tracker.latest)).map(|commit| finished(&commit))
     }
 
+    /// Once it has answered a question.
     pub fn endpoint_judge(&self) -> Result<Option<EndpointJudge>> {
         let Some(judge) = self.spec.work.judge() else { return Ok(None) };
         let key = judge.secret_ref.as_ref().map(|secret| self.access.secrets.require(secret, "OPENAI_API_KEY"));
-        EndpointJudge::new(judge, key.transpose()?)
+        let judge = EndpointJudge::new(judge, key.transpose()?)?;
+        judge.iter().try_for_each(EndpointJudge::probe).map(|()| judge)
     }
 
     /// Needs no weights and no GPU: pins the references, checks the rows and the judge, and looks for the output.
@@ -98,7 +100,7 @@ impl<'a> Stage<'a> {
         if has_video {
             reelproof_media::check_installed().map_err(media_failure)?;
         }
-        self.endpoint_judge()?.as_ref().map(EndpointJudge::probe).transpose()?;
+        self.endpoint_judge()?;
         Ok(Summary { outcome: Outcome::Prepared { pins: pins.store(&self.storage)? }, report: None })
     }
 

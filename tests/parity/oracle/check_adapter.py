@@ -19,7 +19,11 @@ from reference import FIXTURES, FRAMES, TINY, Reference
 def phase(name: str, model: str, rank: int, steps: int) -> dict[str, Any]:
     tuning = {"lora": {"rank": rank, "alpha": 7}}
     data = [{"uri": str(FIXTURES / "rows.json")}]
-    return {"name": name, "model": model, "sft": {"data": data, "prompt": "plain", "tuning": tuning, "steps": steps, "learningRate": 0.01}}
+    return {
+        "name": name,
+        "model": model,
+        "sft": {"data": data, "prompt": "plain", "tuning": tuning, "steps": steps, "learningRate": 0.01},
+    }
 
 
 def main() -> None:
@@ -28,7 +32,16 @@ def main() -> None:
     spec = {"precision": "f32", "video": {"maxFrames": FRAMES}, "phases": phases}
     with tempfile.TemporaryDirectory() as folder:
         manifest = Path(folder) / "run.json"
-        manifest.write_text(json.dumps({"apiVersion": "reelproof.io/v1alpha1", "kind": "TrainingRun", "metadata": {"name": "peft"}, "spec": spec}))
+        manifest.write_text(
+            json.dumps(
+                {
+                    "apiVersion": "reelproof.io/v1alpha1",
+                    "kind": "TrainingRun",
+                    "metadata": {"name": "peft"},
+                    "spec": spec,
+                }
+            )
+        )
         ran = subprocess.run([sys.argv[1], "run", str(manifest), "-o", "json"], check=True, stdout=subprocess.PIPE)
         _, two, three = json.loads(ran.stdout)["status"]["phases"]
         reference = Reference(TINY)

@@ -14,7 +14,12 @@ TARGETS = r".*text_model.*\.(q|k|v|o|gate|up|down)_proj"
 ORDER = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The first and last are equal, and the third has no stop token.
-COMPLETIONS = [" <think>Red is first.</think><answer>A</answer>", " B", " It is", " <think>Red is first.</think><answer>A</answer>"]
+COMPLETIONS = [
+    " <think>Red is first.</think><answer>A</answer>",
+    " B",
+    " It is",
+    " <think>Red is first.</think><answer>A</answer>",
+]
 REWARDS, BETA, TEMPERATURE = [2.3, 0.0, 1.0, 2.3], 0.4, 0.8
 
 
@@ -57,7 +62,9 @@ class Oracle(Reference):
         for index, row in enumerate(ROWS):
             inputs = self.inputs(row)
             self.found[f"{name}.{index}.tokens"] = inputs["input_ids"][0]
-            self.found[f"{name}.{index}.reply"] = self.inputs(row, target(row))["input_ids"][0, inputs["input_ids"].shape[1] :]
+            self.found[f"{name}.{index}.reply"] = self.inputs(row, target(row))["input_ids"][
+                0, inputs["input_ids"].shape[1] :
+            ]
             with torch.no_grad():
                 self.keep(f"{name}.{index}.logits", [self.model(**inputs).logits[0, -1]])
 
@@ -81,7 +88,9 @@ class Oracle(Reference):
         """Each completion is run whole, with the video, as TRL runs it."""
         tokenizer, prompt = self.processor.tokenizer, self.inputs(ROWS[0])
         visual = ("<image>", "<fake_token_around_image>", "<global-img>", "<row_")
-        banned = torch.tensor([index for token, index in tokenizer.get_added_vocab().items() if token.startswith(visual)])
+        banned = torch.tensor(
+            [index for token, index in tokenizer.get_added_vocab().items() if token.startswith(visual)]
+        )
         completions = [tokenizer.encode(text) + [tokenizer.eos_token_id] * (text != " It is") for text in COMPLETIONS]
 
         def log_probs(tokens: list[int]) -> torch.Tensor:

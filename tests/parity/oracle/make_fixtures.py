@@ -11,10 +11,18 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import SmolVLMConfig, SmolVLMForConditionalGeneration
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
-SPECIALS = ["<|im_start|>", "<global-img>", "<row_1_col_1>", "<fake_token_around_image>", "<image>", "<end_of_utterance>"]
+SPECIALS = [
+    "<|im_start|>",
+    "<global-img>",
+    "<row_1_col_1>",
+    "<fake_token_around_image>",
+    "<image>",
+    "<end_of_utterance>",
+]
 # The layout of SmolVLM2's published template, for messages with typed content.
 TEMPLATE = (
-    "<|im_start|>{% for turn in messages %}{{ turn.role | capitalize }}:{{ '' if turn.content[0].type == 'image' else ' ' }}"
+    "<|im_start|>{% for turn in messages %}{{ turn.role | capitalize }}:"
+    "{{ '' if turn.content[0].type == 'image' else ' ' }}"
     "{% for part in turn.content %}{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}"
     "<end_of_utterance>\n{% endfor %}{{ 'Assistant:' if add_generation_prompt else '' }}"
 )
@@ -35,7 +43,10 @@ def write_model(folder: Path) -> None:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    text = [json.dumps(ROWS), "User: You are provided the following series of four frames from a video. Frame Assistant:"]
+    text = [
+        json.dumps(ROWS),
+        "User: You are provided the following series of four frames from a video. Frame Assistant:",
+    ]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     tokenizer.train_from_iterator(text, trainers.BpeTrainer(vocab_size=370, initial_alphabet=alphabet))
     tokenizer.add_special_tokens(SPECIALS)
@@ -44,7 +55,13 @@ def write_model(folder: Path) -> None:
     torch.manual_seed(0)
     sizes = {"num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 56}
     config = SmolVLMConfig(
-        text_config={"model_type": "llama", "hidden_size": 48, "num_key_value_heads": 2, "vocab_size": vocabulary, **sizes},
+        text_config={
+            "model_type": "llama",
+            "hidden_size": 48,
+            "num_key_value_heads": 2,
+            "vocab_size": vocabulary,
+            **sizes,
+        },
         vision_config={"hidden_size": 32, "image_size": 64, "patch_size": 8, **sizes},
         image_token_id=tokenizer.token_to_id("<image>"),
         pad_token_id=stop,
@@ -60,7 +77,11 @@ def write_model(folder: Path) -> None:
 
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     files = {
-        "tokenizer_config": {"tokenizer_class": "TokenizersBackend", "eos_token": SPECIALS[-1], "pad_token": SPECIALS[-1]},
+        "tokenizer_config": {
+            "tokenizer_class": "TokenizersBackend",
+            "eos_token": SPECIALS[-1],
+            "pad_token": SPECIALS[-1],
+        },
         "chat_template": {"chat_template": TEMPLATE},
         "processor_config": {"processor_class": "SmolVLMProcessor", "image_seq_len": 16},
         "preprocessor_config": {

@@ -31,7 +31,7 @@ class Reference:
 
     def inputs(self, row: dict[str, Any], reply: str | None = None, video: tuple[Any, Any] | None = None) -> Any:
         """For the plain prompt. With a reply, they run through its stop token."""
-        media, parts, arguments = row.get("media", ""), [], {}
+        media, parts, arguments = row.get("media", ""), [], dict[str, Any]()
         if media.endswith(".png"):
             parts, arguments = [{"type": "image"}], {"images": [[Image.open(FIXTURES / media)]]}
         elif media or video:
@@ -57,7 +57,9 @@ class Reference:
 
 
 def target(row: dict[str, Any]) -> str:
-    return f"<think>{row['reasoning']}</think>\n<answer>{row['answer']}</answer>" if "reasoning" in row else row["answer"]
+    return (
+        f"<think>{row['reasoning']}</think>\n<answer>{row['answer']}</answer>" if "reasoning" in row else row["answer"]
+    )
 
 
 def middles(metadata: Any, **_: Any) -> np.ndarray:

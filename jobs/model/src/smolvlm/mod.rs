@@ -64,11 +64,21 @@ pub fn open(folder: &Path, chat: &Chat, ops: &Ops) -> Result<Box<dyn Vision>> {
     let (placeholder, boundary, whole_image) =
         (token(PLACEHOLDER)?, token("<fake_token_around_image>")?, token("<global-img>")?);
     let tiles = chat.specials().iter().filter(|(name, _)| name.starts_with("<row_")).map(|(_, &id)| id);
+    let config: Config = read_json(&folder.join("config.json"))?;
+    let preprocessing: Preprocessing = read_json(&folder.join("preprocessor_config.json"))?;
+    if !config.vision_config.fits(preprocessing.max_image_size.longest_edge as usize, config.scale_factor)
+        || preprocessing.size.longest_edge == 0
+    {
+        return Err(ModelError::in_file(
+            folder,
+            "the vision sizes in config.json and preprocessor_config.json don't fit each other",
+        ));
+    }
     Ok(Box::new(SmolVlm {
         folder: folder.to_owned(),
         ops: ops.clone(),
-        config: read_json(&folder.join("config.json"))?,
-        preprocessing: read_json(&folder.join("preprocessor_config.json"))?,
+        config,
+        preprocessing,
         placeholder,
         boundary,
         whole_image,

@@ -37,6 +37,15 @@ impl Default for TowerConfig {
     }
 }
 
+impl TowerConfig {
+    /// Whether frames of this side are a whole number of tokens, each `merge` patches wide, and the heads are whole.
+    pub fn fits(&self, side: usize, merge: usize) -> bool {
+        let parts =
+            [(side.checked_div(self.patch_size).unwrap_or(0), merge), (self.hidden_size, self.num_attention_heads)];
+        side <= 4096 && parts.iter().all(|&(whole, part)| whole > 0 && whole.is_multiple_of(part))
+    }
+}
+
 pub struct Tower {
     ops: Ops,
     config: TowerConfig,
