@@ -14,7 +14,7 @@ use reelproof_worker::ModelPin;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::task::{cites_the_evidence, names_the_answer};
+use super::task::names_the_answer;
 use crate::output::table;
 use crate::progress::Bar;
 
@@ -107,7 +107,7 @@ impl Findings {
     ) -> anyhow::Result<()> {
         let (mut right, mut citing, mut reward) = (0.0, 0.0, 0.0);
         for (row, text) in replies {
-            let cites = cites_the_evidence(row, &reasoning_of(text));
+            let cites = names_the_answer(row, &reasoning_of(text));
             // The demo has no length reward, so the token count plays no part.
             let terms =
                 score_group(row, PromptStyle::Plain, &[Reply { text: text.clone(), tokens: 0 }], rewards, Some(judge))?

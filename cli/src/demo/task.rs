@@ -38,17 +38,12 @@ pub fn with_reasoning(row: Row, rng: &mut impl Rng) -> Row {
     Row { reasoning: Some(if rng.random() { row.evidence.concat() } else { guess(rng) }), ..row }
 }
 
-/// Whether a text names the answer's colour and no other.
+/// Whether a text names the answer's colour and no other. For a reasoning, in any wording, that is to cite the evidence.
 pub fn names_the_answer(row: &Row, text: &str) -> bool {
     let text = text.to_lowercase();
     colour_names()
         .into_iter()
         .all(|colour| text.split(|c: char| !c.is_alphabetic()).any(|word| word == colour) == (colour == row.answer))
-}
-
-/// The truth that the judge is measured against.
-pub fn cites_the_evidence(row: &Row, reasoning: &str) -> bool {
-    row.evidence.iter().any(|fact| reasoning.contains(fact.trim_end_matches('.')))
 }
 
 /// A prompt for the judge and its right verdict. Half cite the evidence; the rest name a wrong colour, or nothing.
@@ -60,7 +55,7 @@ pub fn judge_case(index: usize, rng: &mut impl Rng) -> Row {
         1 | 3 => fact(place, colours[(place + 1) % colours.len()]),
         _ => guess(rng),
     };
-    let answer = u8::from(cites_the_evidence(&row, &reasoning)).to_string();
+    let answer = u8::from(names_the_answer(&row, &reasoning)).to_string();
     Row {
         id: index.to_string(),
         problem: Problem::Numerical,
