@@ -57,7 +57,7 @@ impl<'a> Clips<'a> {
             // Clips that are on their way to the cache.
             let mut recent = VecDeque::from(vec![None; AHEAD + 2]);
             for example in order.map(|index| &inputs.examples[index]) {
-                let key = example.media.as_ref().map(|media| encoder.key(media));
+                let key = example.media.as_ref().map(|media| encoder.key(example, media));
                 let new = !recent.contains(&key) && key.as_ref().is_some_and(|key| !inputs.cache.has(key));
                 recent.pop_front();
                 recent.push_back(key);
@@ -83,14 +83,15 @@ impl Encoder<'_> {
         self.inputs.common.video.clone().unwrap_or_default().explicit()
     }
 
-    fn shuffle_seed(&self) -> Option<u32> {
-        (self.video().shuffle == Some(true)).then(|| self.inputs.common.seed())
+    /// All that decides the order of shuffled frames.
+    fn shuffling<'a>(&self, example: &'a Example) -> Option<(u32, &'a str)> {
+        Some((self.inputs.common.seed(), example.row.media.as_deref()?)).filter(|_| self.video().shuffle == Some(true))
     }
 
-    fn key(&self, media: &Media) -> String {
+    fn key(&self, example: &Example, media: &Media) -> String {
         let tower = (&self.inputs.model.base_id, self.model.ops().arithmetic());
         digest(
-            json!([FEATURES_VERSION, tower, media.place.uri(), media.stamp, self.video(), self.shuffle_seed()])
+            json!([FEATURES_VERSION, tower, media.place.uri(), media.stamp, self.video(), self.shuffling(example)])
                 .to_string(),
         )
     }
@@ -98,18 +99,14 @@ impl Encoder<'_> {
     fn decode(&self, example: &Example, media: &Media) -> Result<Clip> {
         let (file, video) = (media.place.fetch(Some(&media.stamp))?, self.video());
         let mut clip = read_clip(&example.row, file.path(), &video).map_err(|failure| failure.at(media.place.uri()))?;
-        if let Some(seed) = self.shuffle_seed() {
-            clip.frames.shuffle(&mut rng(
-                seed,
-                &format!("frames of {}", example.row.media.as_deref().unwrap_or_default()),
-                &[],
-            ));
+        if let Some((seed, path)) = self.shuffling(example) {
+            clip.frames.shuffle(&mut rng(seed, &format!("frames of {path}"), &[]));
         }
         Ok(self.model.vision().map_err(model_failure)?.resize(&clip, video.most_pixels(clip.frames.len())))
     }
 
     fn features(&self, example: &Example, media: &Media, decoded: Option<Result<Clip>>) -> Result<Visual> {
-        let (key, cache) = (self.key(media), &self.inputs.cache);
+        let (key, cache) = (self.key(example, media), &self.inputs.cache);
         if let Some(visual) = cache.get(&key).and_then(|bytes| self.unpack(&bytes)) {
             return Ok(visual);
         }

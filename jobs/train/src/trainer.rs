@@ -67,10 +67,10 @@ impl<'a, O: Objective> Trainer<'a, O> {
     fn new(job: &Job<'a>, objective: O) -> Result<Self> {
         let (Loaded { model, adapter }, seed) = (job.start, job.inputs.common.seed());
         let (rank, scale) = (job.training.tuning.lora.rank as usize, job.training.tuning.lora.scale());
+        // A scale comes back from its file as alpha / rank, which may round.
+        let alike = |adapter: &Adapter| adapter.rank == rank && (adapter.scale / scale - 1.0).abs() < 1e-9;
         let (trained, frozen) = match adapter {
-            Some(adapter) if adapter.rank == rank && adapter.scale == scale && adapter.is_trainable() => {
-                (adapter.clone(), None)
-            }
+            Some(adapter) if alike(adapter) && adapter.is_trainable() => (adapter.clone(), None),
             other => (
                 Adapter::fresh(model, rank, scale, &mut rng(seed, "adapter", &[])).map_err(model_failure)?,
                 other.as_ref(),
