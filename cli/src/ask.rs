@@ -1,6 +1,6 @@
 use reelproof_data::Row;
-use reelproof_feed::{Loaded, model_failure, read_clip, rng, sampler};
-use reelproof_model::{Completion, Request, Visual};
+use reelproof_feed::{Loaded, Media, model_failure, pixel_budget, precision, rng, sampler};
+use reelproof_model::{Completion, Ops, Request, Visual, gpu};
 use reelproof_scoring::question_text;
 use reelproof_spec::{Common, Precision, PromptStyle, Reference, Sampling, Video};
 use reelproof_store::{Access, Secrets};
@@ -16,7 +16,7 @@ use crate::progress::Bar;
 pub struct Ask {
     /// A model or an adapter: hf://OWNER/NAME, s3://BUCKET/PREFIX or a folder.
     model: String,
-    /// A path or s3://BUCKET/KEY.
+    /// A video, an image or a folder of frames: a path or s3://BUCKET/KEY.
     video: String,
     question: String,
     /// plain, direct or cot.
@@ -36,7 +36,7 @@ pub struct Ask {
     max_new_tokens: u32,
 }
 
-fn as_in_a_manifest<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
+pub fn as_in_a_manifest<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
     T::deserialize(text.into_deserializer())
 }
 
@@ -46,15 +46,23 @@ impl Ask {
         let row = Row { question: self.question.clone(), media: Some(self.video.clone()), ..Row::default() };
         let video =
             Video { max_frames: self.max_frames, max_pixels_per_frame: self.max_pixels_per_frame, ..Video::default() };
-        let file = access.open(&Reference(self.video.clone()))?.fetch(None)?;
-        let clip = read_clip(&row, file.path(), &video).map_err(|failure| failure.at(&self.video))?;
-
+        let media = Media::at(access.open(&Reference(self.video.clone()))?)?;
         let pin = ModelPin::resolve(&access, &Reference(self.model.clone()))?;
+        let architecture = pin.architecture(&access)?;
+        let vision = architecture.vision().map_err(model_failure)?;
+        let clip = media.read(&video, vision.spacing())?;
+
+        let precision = precision(Some(self.precision));
+        let ops = match gpu::count() {
+            Ok(1..) => Ops::portable(gpu::open(0, precision).map_err(model_failure)?, precision),
+            _ => Ops::tuned_cpu(precision),
+        };
         let files = pin.fetch(&access)?;
-        let loaded = pin.load(&files, Some(self.precision))?;
-        let vision = loaded.model.vision().map_err(model_failure)?;
-        let visual =
-            vision.encode(&vision.resize(&clip, video.most_pixels(clip.frames.len()))).map_err(model_failure)?;
+        let loaded = pin.load(&files, ops)?;
+        let visual = vision
+            .resize(&clip, pixel_budget(&video))
+            .and_then(|clip| loaded.model.visual(clip))
+            .map_err(model_failure)?;
         let (answer, completion) = self.answer(&loaded, &visual, &row).map_err(model_failure)?;
         drop(bar);
         let seconds = clip.timeline.map(|timeline| timeline.seconds);

@@ -1,7 +1,9 @@
 //! The `reelproof` command line, which is also the worker in pods.
 
 mod ask;
+mod check;
 mod demo;
+mod export;
 mod frames;
 mod output;
 mod progress;
@@ -38,12 +40,13 @@ struct Arguments {
 enum Command {
     Demo(demo::Demo),
     Run(run::Run),
+    Check(check::Check),
     Rows(rows::Rows),
     Frames(frames::Frames),
     Ask(ask::Ask),
-    /// Carries out the operator's order, in a pod.
+    Export(export::Export),
     #[command(hide = true)]
-    Worker,
+    Worker(worker::Worker),
 }
 
 fn main() -> ExitCode {
@@ -55,7 +58,9 @@ fn main() -> ExitCode {
         Command::Rows(rows) => rows.run(output),
         Command::Frames(frames) => frames.run(output),
         Command::Ask(ask) => ask.run(output),
-        Command::Worker => worker::run(),
+        Command::Check(check) => check.run(output),
+        Command::Export(export) => export.run(output),
+        Command::Worker(worker) => worker.run(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("error: {}", output::printable(&format!("{error:#}")));

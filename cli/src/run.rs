@@ -11,7 +11,7 @@ use reelproof_crds::{
 };
 use reelproof_spec::{Failure, JobSpec, Reason, Reference, Storage, to_json};
 use reelproof_store::{Cache, Secrets};
-use reelproof_worker::{Host, carry_out};
+use reelproof_worker::{Host, Site, carry_out};
 
 use crate::output::{Output, table};
 use crate::progress::Bar;
@@ -132,6 +132,7 @@ fn run_job(name: &str, spec: &JobSpec, stop: &AtomicBool) -> JobStatus {
         };
         let bar = Bar::new(name);
         let host = Host {
+            site: Site::Machine,
             secrets: Secrets::Environment,
             cache: Cache::of_user(),
             on_progress: &|report| bar.show(report),

@@ -2,7 +2,7 @@
 
 use reelproof_spec::{Failure, JobSpec, Order, Outcome, Reason, Report, Summary, to_json};
 
-use crate::status::{AttemptRecord, Results};
+use crate::status::{AttemptRecord, NO_LEARNING_SIGNAL, Results, STALLED, WARNINGS};
 use crate::{JobStatus, Moment, State};
 
 /// A pod that is always stopped before its next step, as by an overflowing disk, would otherwise go on for ever.
@@ -88,14 +88,21 @@ impl Job<'_> {
         let number = if old.spec_hash.is_empty() { old.number } else { old.number + 1 };
         self.status.attempt = AttemptRecord { number, spec_hash: spec_hash(self.spec), ..AttemptRecord::default() };
         self.status.results = Results::default();
-        self.status.overview.set_no_learning_signal(None, self.moment);
+        WARNINGS.into_iter().for_each(|warning| self.status.overview.set_warning(warning, None, self.moment));
         self.set(State::Pending, "Preparing", "checking the inputs");
     }
 
     fn record(&mut self, report: Report) {
         const NO_SIGNAL: &str = "every group's rewards have been equal for many steps, so nothing is being learned; \
                                  use harder or easier rows, a higher temperature, or more SFT first";
-        self.status.overview.set_no_learning_signal(report.no_learning_signal.then_some(NO_SIGNAL), self.moment);
+        self.status.overview.set_warning(
+            NO_LEARNING_SIGNAL,
+            report.no_learning_signal.then_some(NO_SIGNAL),
+            self.moment,
+        );
+        if report.progress.step > self.status.attempt.furthest_step {
+            self.status.overview.set_warning(STALLED, None, self.moment);
+        }
         (self.status.results.progress, self.status.results.metrics) = (Some(report.progress), report.metrics);
     }
 
@@ -112,12 +119,17 @@ impl Job<'_> {
                 self.next_attempt(0, "Starting", "the inputs are checked; starting the work");
             }
             Outcome::Finished { output } => {
+                self.status.overview.set_warning(STALLED, None, self.moment);
                 let reused = self.status.attempt.pins.is_none();
                 let (reason, words) = if reused { ("Reused", "was already at") } else { ("Finished", "is at") };
                 self.set(State::Succeeded, reason, &format!("the output {words} {output}"));
                 (self.status.results.output, self.status.results.reused) = (Some(output), reused);
             }
             Outcome::Failed(failure) if failure.reason == Reason::Interrupted => self.interrupted(failure),
+            Outcome::Failed(failure) if failure.reason == Reason::Stalled => {
+                self.status.overview.set_warning(STALLED, Some(&failure.message), self.moment);
+                self.interrupted(failure);
+            }
             Outcome::Failed(failure)
                 if failure.reason.is_final() || self.status.attempt.failures >= self.spec.common.retries() =>
             {
@@ -139,7 +151,7 @@ impl Job<'_> {
             MOST_STALLS.. => self.fail(Reason::NoProgress.because(format!(
                 "{MOST_STALLS} attempts in a row were stopped before a new step, the last with: {failure}; check the nodes and the pod's resources"
             ))),
-            stalls => self.next_attempt(stalls.saturating_sub(STALLS_BEFORE_WAITING), "Interrupted", &failure.message),
+            stalls => self.next_attempt(stalls.saturating_sub(STALLS_BEFORE_WAITING), &format!("{:?}", failure.reason), &failure.message),
         }
     }
 

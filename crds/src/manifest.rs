@@ -4,7 +4,7 @@ use reelproof_spec::{Failure, JobSpec, Reason, Result, drop_nulls};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::schema::{OPTIONAL_REWARDS, schema_of};
+use crate::schema::{SWITCHES, schema_of};
 use crate::{GROUP, JOB_KINDS, RUN_KIND, RunSpec, VERSION, definitions, validate};
 
 pub enum Workload {
@@ -59,7 +59,7 @@ pub fn read_manifest(text: &str) -> Result<Manifest> {
 impl Workload {
     /// For a spec that has passed its schema.
     pub fn of(kind: &str, spec: &Value) -> Result<Self> {
-        Self::refuse_bare_rewards(spec)?;
+        Self::refuse_bare_switches(spec)?;
         let mut spec = spec.clone();
         drop_nulls(&mut spec);
         let workload = match JOB_KINDS.into_iter().find(|job| job.name == kind) {
@@ -70,17 +70,22 @@ impl Workload {
         workload.map_err(|error| invalid(format!("spec: {error}")))
     }
 
-    /// `kubectl apply` drops a field without a value, which would turn off the very reward that it names.
-    pub fn refuse_bare_rewards(spec: &Value) -> Result<()> {
+    /// `kubectl apply` drops a field without a value, which would turn off the very thing that it names.
+    pub fn refuse_bare_switches(spec: &Value) -> Result<()> {
         let phases = spec["phases"].as_array().into_iter().flatten().enumerate();
-        let phases = phases.map(|(index, phase)| (format!("spec.phases[{index}].grpo"), &phase["grpo"]));
-        for (path, grpo) in phases.chain([("spec".to_owned(), spec)]) {
-            if let Some(name) =
-                OPTIONAL_REWARDS.into_iter().find(|name| grpo["rewards"].get(name) == Some(&Value::Null))
+        let works = phases.flat_map(|(index, phase)| {
+            phase
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(move |(key, work)| (format!("spec.phases[{index}].{key}"), work))
+        });
+        for (path, work) in works.chain([("spec".to_owned(), spec)]) {
+            if let Some((group, name)) =
+                SWITCHES.into_iter().find(|(group, name)| work[group].get(name) == Some(&Value::Null))
             {
-                return Err(invalid(format!(
-                    "{path}.rewards.{name}: has no value; give its settings, or {{}} for the defaults, or remove it"
-                )));
+                let remedy = "give its settings, or {} for the defaults, or remove it";
+                return Err(invalid(format!("{path}.{group}.{name}: has no value; {remedy}")));
             }
         }
         Ok(())

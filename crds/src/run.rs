@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use reelproof_spec::{JobSpec, Reference};
 
 use crate::job::spec_hash;
-use crate::status::NO_LEARNING_SIGNAL;
+use crate::status::WARNINGS;
 use crate::{JobStatus, Moment, RunStatus, State};
 
 /// A phase's job as it was last seen.
@@ -80,10 +80,12 @@ fn summarise(previous: &RunStatus, all: &[(&str, JobStatus)], ready: &[&str], mo
         }
     };
     shown.into_iter().for_each(|(_, job)| overview.show(&job.results));
-    let warning = all
-        .iter()
-        .find_map(|(name, job)| Some(format!("phase {name}: {}", job.overview.condition(NO_LEARNING_SIGNAL)?.message)));
-    overview.set_no_learning_signal(warning.as_deref(), moment);
+    for warning in WARNINGS {
+        let raised = |(name, job): &(&str, JobStatus)| {
+            Some(format!("phase {name}: {}", job.overview.condition(warning.kind)?.message))
+        };
+        overview.set_warning(warning, all.iter().find_map(raised).as_deref(), moment);
+    }
 
     let running: Vec<_> = in_state(State::Running).map(|(name, _)| *name).collect();
     let phase = if running.is_empty() { shown.map(|(name, _)| (*name).to_owned()) } else { Some(running.join(",")) };

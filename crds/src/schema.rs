@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use crate::RUN_KIND;
 use crate::resources::{EvalJob, GRPOJob, MOST_PHASES, SFTJob, TrainingRun};
 
-/// Rewards that are off unless named. A bare `length:` is kept as null, so that it can be refused and not just vanish.
-pub const OPTIONAL_REWARDS: [&str; 2] = ["length", "visualEvidence"];
+/// Settings that are off unless named, each with its group. A bare `length:` is kept as null, so that it can be refused
+/// and not just vanish.
+pub const SWITCHES: [(&str, &str); 3] = [("rewards", "length"), ("rewards", "visualEvidence"), ("tuning", "full")];
 
 pub fn definitions() -> Vec<Value> {
     [TrainingRun::crd(), SFTJob::crd(), GRPOJob::crd(), EvalJob::crd()]
@@ -65,7 +66,7 @@ fn columns(with_phase: bool) -> Value {
 /// Null means unset, so the API server may drop it. Rust's integer formats mean nothing to it.
 fn tidy(schema: &mut Value, name: &str, keep_defaults: bool) {
     let Some(fields) = schema.as_object_mut() else { return };
-    if !OPTIONAL_REWARDS.contains(&name) {
+    if SWITCHES.iter().all(|&(_, switch)| switch != name) {
         fields.remove("nullable");
     }
     if !keep_defaults {

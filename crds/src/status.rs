@@ -6,7 +6,16 @@ use reelproof_spec::{Metrics, Progress, spec_type};
 use crate::Timestamp;
 
 pub const SUCCEEDED: &str = "Succeeded";
-pub const NO_LEARNING_SIGNAL: &str = "NoLearningSignal";
+/// A condition that is there only while it holds.
+#[derive(Clone, Copy)]
+pub struct Warning {
+    pub kind: &'static str,
+    reason: &'static str,
+}
+
+pub const NO_LEARNING_SIGNAL: Warning = Warning { kind: "NoLearningSignal", reason: "EqualRewards" };
+pub const STALLED: Warning = Warning { kind: "Stalled", reason: "Stalled" };
+pub const WARNINGS: [Warning; 2] = [NO_LEARNING_SIGNAL, STALLED];
 
 spec_type! {
     #[derive(Default)]
@@ -45,7 +54,7 @@ spec_type! {
     pub struct Overview {
         /// Pending, Running, Suspended, Succeeded or Failed.
         pub state: State,
-        /// Succeeded and Failed, with the reason for the state; and NoLearningSignal while it holds.
+        /// Succeeded and Failed, with the reason for the state; and NoLearningSignal and Stalled while they hold.
         pub conditions: Vec<Condition>,
         /// Progress as STEP/TOTAL, for display.
         pub steps: Option<String>,
@@ -142,10 +151,10 @@ impl Overview {
         self.headline = headline(&results.metrics);
     }
 
-    pub(crate) fn set_no_learning_signal(&mut self, message: Option<&str>, moment: Moment) {
+    pub(crate) fn set_warning(&mut self, warning: Warning, message: Option<&str>, moment: Moment) {
         match message {
-            Some(message) => self.set_condition(NO_LEARNING_SIGNAL, true, "EqualRewards", message, moment),
-            None => self.conditions.retain(|condition| condition.type_ != NO_LEARNING_SIGNAL),
+            Some(message) => self.set_condition(warning.kind, true, warning.reason, message, moment),
+            None => self.conditions.retain(|condition| condition.type_ != warning.kind),
         }
     }
 

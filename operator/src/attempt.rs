@@ -1,10 +1,11 @@
-//! The `batch/v1` Job of one attempt.
+//! The `batch/v1` Job of one attempt, and the Service through which its pods find each other.
 
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use reelproof_crds::{Kind, short_name};
-use reelproof_spec::{ORDER_VARIABLE, Order, PROGRESS_PORT, SECRETS_FOLDER, to_json};
+use reelproof_spec::{LEADER_VARIABLE, ORDER_VARIABLE, Order, PROGRESS_PORT, RENDEZVOUS_PORT, SECRETS_FOLDER, to_json};
 use serde_json::{Value, json};
 
 use crate::cluster::{PHASE_LABEL, RUN_LABEL, owner};
@@ -21,7 +22,36 @@ pub fn name(object: &DynamicObject, number: u32) -> String {
     format!("{}-{number}", short_name(&object.name_any(), &[&object.uid().unwrap_or_default()]))
 }
 
-pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image: &str) -> Job {
+pub struct Images {
+    pub cpu: String,
+    /// Built with CUDA, which can't start on a node without the driver.
+    pub gpu: Option<String>,
+}
+
+/// The GPUs in each pod, and the pods. Checking the inputs never waits for either.
+fn size(order: &Order) -> (u32, u32) {
+    if order.pins.is_some() { (order.spec.common.gpus(), order.spec.common.nodes()) } else { (0, 1) }
+}
+
+/// A Service's name must start with a letter.
+fn service_name(object: &DynamicObject) -> String {
+    short_name(&format!("ranks-{}", object.name_any()), &[&object.uid().unwrap_or_default()])
+}
+
+/// One serves all of a resource's attempts. None if there is only one pod.
+pub fn service(kind: Kind, object: &DynamicObject, order: &Order) -> Option<Service> {
+    let labels = json!({KIND_LABEL: kind.name, NAME_LABEL: object.name_any()});
+    let service = json!({
+        "metadata": {"name": service_name(object), "labels": labels, "ownerReferences": owner(kind, object)},
+        "spec": {"clusterIP": "None", "selector": labels, "publishNotReadyAddresses": true},
+    });
+    (size(order).1 > 1).then(|| serde_json::from_value(service).expect("the fields above are those of a Service"))
+}
+
+pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, images: &Images) -> Job {
+    let (gpus, nodes) = size(order);
+    let subdomain = (nodes > 1).then(|| service_name(object));
+    let leader = subdomain.as_ref().map(|service| format!("{}-0.{service}:{RENDEZVOUS_PORT}", name(object, number)));
     let (pod, (volumes, mounts)) = (order.spec.common.pod.clone().unwrap_or_default(), volumes(order));
     let labels = json!({
         KIND_LABEL: kind.name,
@@ -33,9 +63,9 @@ pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image
     });
     let container = json!({
         "name": CONTAINER,
-        "image": image,
+        "image": images.gpu.as_ref().filter(|_| gpus > 0).unwrap_or(&images.cpu),
         "args": ["worker"],
-        "env": environment(order),
+        "env": environment(order, leader),
         "ports": [{"name": "progress", "containerPort": PROGRESS_PORT}],
         "resources": resources(order),
         "volumeMounts": mounts,
@@ -44,6 +74,7 @@ pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image
     });
     let pod = json!({
         "restartPolicy": "Never",
+        "subdomain": subdomain,
         // A pod that parses untrusted media gets no rights in the cluster.
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
@@ -66,22 +97,30 @@ pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image
     });
     let job = json!({
         "metadata": {"name": name(object, number), "labels": labels, "ownerReferences": owner(kind, object)},
-        // Retries are the operator's: a Job's own back off for minutes, and count evictions as failures.
-        "spec": {"backoffLimit": 0, "template": {"metadata": {"labels": labels}, "spec": pod}},
+        "spec": {
+            // Retries are the operator's: a Job's own back off for minutes, and count evictions as failures.
+            "backoffLimit": 0,
+            "completions": nodes,
+            "parallelism": nodes,
+            "completionMode": (nodes > 1).then_some("Indexed"),
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        },
     });
     serde_json::from_value(to_json(&job)).expect("the fields above are those of a Job")
 }
 
-fn environment(order: &Order) -> Vec<Value> {
+fn environment(order: &Order, leader: Option<String>) -> Vec<Value> {
     let own = order.spec.common.pod.iter().flat_map(|pod| pod.env.iter().flatten());
     let own = own.map(|variable| (variable.name.as_str(), variable.value.clone()));
     let all = [("HOME", SCRATCH.into()), ("TMPDIR", SCRATCH.into())].into_iter().chain(own);
     // Kubernetes would expand $(NAME) in users' text.
     let variable = |(name, value): (&str, String)| json!({"name": name, "value": value.replace('$', "$$")});
-    all.chain([(ORDER_VARIABLE, to_json(order).to_string())]).map(variable).collect()
+    all.chain(leader.map(|leader| (LEADER_VARIABLE, leader)))
+        .chain([(ORDER_VARIABLE, to_json(order).to_string())])
+        .map(variable)
+        .collect()
 }
 
-/// Checking the inputs never waits for a GPU.
 fn resources(order: &Order) -> Value {
     if order.pins.is_none() {
         return json!({"requests": {"cpu": "100m", "memory": "256Mi"}});
@@ -95,6 +134,20 @@ fn resources(order: &Order) -> Value {
 /// The pod's volumes and the container's mounts of them.
 fn volumes(order: &Order) -> (Vec<Value>, Vec<Value>) {
     let scratch = (json!({"emptyDir": {}}), SCRATCH.to_owned(), None);
+    // NCCL's ranks talk through shared memory, of which a container has only 64 MiB.
+    let (gpus, nodes) = size(order);
+    let shared = (gpus * nodes > 1).then(|| {
+        (json!({"emptyDir": {"medium": "Memory", "sizeLimit": format!("{gpus}Gi")}}), "/dev/shm".to_owned(), None)
+    });
+    let shared = shared.filter(|_| {
+        order
+            .spec
+            .common
+            .pod
+            .iter()
+            .flat_map(|pod| pod.volumes.iter().flatten())
+            .all(|own| own.mount_path != "/dev/shm")
+    });
     let secret =
         |name: String| (json!({"secret": {"secretName": name}}), format!("{SECRETS_FOLDER}/{name}"), Some(true));
     let own = order.spec.common.pod.iter().flat_map(|pod| pod.volumes.iter().flatten()).map(|volume| {
@@ -102,7 +155,7 @@ fn volumes(order: &Order) -> (Vec<Value>, Vec<Value>) {
         let folder = volume.host_path.as_ref().map(|path| json!({"path": path, "type": "Directory"}));
         (json!({"persistentVolumeClaim": claim, "hostPath": folder}), volume.mount_path.clone(), volume.read_only)
     });
-    let all = [scratch].into_iter().chain(order.spec.secrets().into_iter().map(secret)).chain(own);
+    let all = [scratch].into_iter().chain(shared).chain(order.spec.secrets().into_iter().map(secret)).chain(own);
     let name_both = |(index, (mut volume, path, read_only)): (usize, (Value, String, Option<bool>))| {
         volume["name"] = format!("volume-{index}").into();
         let mount = json!({"name": volume["name"], "mountPath": path, "readOnly": read_only});

@@ -16,6 +16,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::attempt::Images;
+
 pub const RUN_LABEL: &str = "reelproof.io/run";
 pub const PHASE_LABEL: &str = "reelproof.io/phase";
 
@@ -23,7 +25,7 @@ pub struct Cluster {
     pub client: Client,
     /// For asking workers about their progress.
     pub http: reqwest::Client,
-    pub worker_image: String,
+    pub images: Images,
     recorder: Recorder,
 }
 
@@ -67,7 +69,7 @@ pub fn retry_later<C>(object: Arc<DynamicObject>, error: &kube::Error, _: Arc<C>
 pub fn workload(kind: Kind, object: &DynamicObject) -> Result<Workload, Failure> {
     let applied = object.annotations().get("kubectl.kubernetes.io/last-applied-configuration");
     let applied: Value = applied.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    Workload::refuse_bare_rewards(&applied["spec"])?;
+    Workload::refuse_bare_switches(&applied["spec"])?;
     let workload = Workload::of(kind.name, &object.data["spec"])?;
     match &workload {
         Workload::Job(job) => check_storage(job)?,
@@ -89,14 +91,14 @@ fn check_storage(job: &JobSpec) -> Result<(), Failure> {
 }
 
 impl Cluster {
-    pub fn new(client: Client, worker_image: String) -> reqwest::Result<Self> {
+    pub fn new(client: Client, images: Images) -> reqwest::Result<Self> {
         // Plain HTTP to pods: no proxy, no redirects, and no need for the system's certificates.
         let http = reqwest::Client::builder()
             .timeout(Duration::from_secs(1))
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none());
         let recorder = Recorder::new(client.clone(), "reelproof-operator".into());
-        Ok(Self { client, http: http.tls_certs_only([]).build()?, worker_image, recorder })
+        Ok(Self { client, http: http.tls_certs_only([]).build()?, images, recorder })
     }
 
     pub fn everywhere(&self, kind: Kind) -> Api<DynamicObject> {
@@ -129,8 +131,8 @@ impl Cluster {
         for (reason, message) in
             explained.into_iter().chain(raised.map(|condition| (condition.reason.as_str(), condition.message.as_str())))
         {
-            let trouble =
-                new.state == State::Failed || ["Waiting", "Retrying", "Interrupted", "EqualRewards"].contains(&reason);
+            let trouble = new.state == State::Failed
+                || ["Waiting", "Retrying", "Interrupted", "Stalled", "EqualRewards"].contains(&reason);
             let event = Event {
                 type_: if trouble { EventType::Warning } else { EventType::Normal },
                 reason: reason.into(),

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::api::core::v1::{Event, Pod, Service};
 use kube::api::{DeleteParams, DynamicObject, ListParams, PostParams};
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{Controller, watcher};
 use kube::{Api, ResourceExt};
 use reelproof_crds::{Attempt, AttemptState, JobStatus, Kind, State, Timestamp, Workload, decide_job};
-use reelproof_spec::{PROGRESS_PORT, Report};
+use reelproof_spec::{Order, PROGRESS_PORT, Report};
 
 use crate::attempt::{self, ATTEMPT_LABEL, KIND_LABEL, NAME_LABEL};
 use crate::cluster::{Cluster, api_resource, is_owned_by, moment, retry_later, status_of, tolerate, workload};
@@ -57,8 +57,7 @@ async fn reconcile(kind: Kind, object: Arc<DynamicObject>, cluster: Arc<Cluster>
 
     // An attempt's number is stored before its Job is made, so no Job exists that the status doesn't know.
     if let Some(order) = decision.start.filter(|_| decision.status.attempt == status.attempt) {
-        let job = attempt::job(kind, &object, status.attempt.number, &order, &cluster.worker_image);
-        match tolerate(409, namespace.api::<Job>().create(&PostParams::default(), &job).await) {
+        match namespace.start(kind, &object, status.attempt.number, &order).await {
             Err(kube::Error::Api(refusal)) => {
                 decision.status.overview = status.overview;
                 decision.status.overview.set_state(State::Pending, "Waiting", &refusal.message, moment);
@@ -87,6 +86,14 @@ impl Namespace<'_> {
         Api::namespaced(self.cluster.client.clone(), &self.name)
     }
 
+    async fn start(&self, kind: Kind, object: &DynamicObject, number: u32, order: &Order) -> kube::Result<()> {
+        if let Some(service) = attempt::service(kind, object, order) {
+            tolerate(409, self.api::<Service>().create(&PostParams::default(), &service).await)?;
+        }
+        let job = attempt::job(kind, object, number, order, &self.cluster.images);
+        tolerate(409, self.api::<Job>().create(&PostParams::default(), &job).await)
+    }
+
     async fn attempts(&self, kind: Kind, object: &DynamicObject, now: Timestamp) -> kube::Result<Vec<Attempt>> {
         let selector =
             ListParams::default().labels(&format!("{KIND_LABEL}={},{NAME_LABEL}={}", kind.name, object.name_any()));
@@ -94,9 +101,9 @@ impl Namespace<'_> {
         let (jobs, pods) = (self.api::<Job>().list(&selector).await?, self.api::<Pod>().list(&selector).await?);
         let mut attempts = Vec::new();
         for job in jobs.iter().filter(|job| is_owned_by(*job, object)) {
-            let pod = pods.iter().filter(|pod| is_owned_by(*pod, job)).max_by_key(|pod| pod.creation_timestamp());
-            let state = match (observe::attempt_state(job, pod, now), pod) {
-                (AttemptState::Waiting(None), _) => {
+            let pods = observe::by_node(job, pods.items.iter().filter(|pod| is_owned_by(*pod, job)));
+            let state = match observe::attempt_state(job, &pods, now) {
+                (AttemptState::Waiting(None), pod) => {
                     AttemptState::Waiting(self.latest_warning(pod.map_or(job.uid(), Pod::uid)).await?)
                 }
                 (AttemptState::Running(_), Some(pod)) => AttemptState::Running(self.progress(pod).await),

@@ -14,6 +14,7 @@ use clap::{Parser, Subcommand};
 use kube::api::ListParams;
 use reelproof_crds::{JOB_KINDS, RUN_KIND};
 
+use crate::attempt::Images;
 use crate::cluster::Cluster;
 
 /// Runs reelproof's resources on the cluster that it is in, or the one in KUBECONFIG.
@@ -23,6 +24,9 @@ struct Arguments {
     /// The image of the pods that do the work.
     #[arg(long, env = "REELPROOF_WORKER_IMAGE", default_value = install::WORKER_IMAGE)]
     worker_image: String,
+    /// The image of those that have GPUs, built with CUDA. [default: the same]
+    #[arg(long, env = "REELPROOF_GPU_WORKER_IMAGE")]
+    gpu_worker_image: Option<String>,
     #[command(subcommand)]
     print: Option<Print>,
 }
@@ -41,15 +45,15 @@ async fn main() -> anyhow::Result<()> {
     match arguments.print {
         Some(Print::Crds) => print!("{}", install::definitions()?),
         Some(Print::Manifests) => print!("{}", install::everything()?),
-        None => operate(arguments.worker_image).await?,
+        None => operate(Images { cpu: arguments.worker_image, gpu: arguments.gpu_worker_image }).await?,
     }
     Ok(())
 }
 
-async fn operate(worker_image: String) -> anyhow::Result<()> {
+async fn operate(images: Images) -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let client = kube::Client::try_default().await.context("cannot find a cluster; set KUBECONFIG, or run in a pod")?;
-    let cluster = Arc::new(Cluster::new(client, worker_image)?);
+    let cluster = Arc::new(Cluster::new(client, images)?);
     for kind in JOB_KINDS.into_iter().chain([RUN_KIND]) {
         let remedy = || format!("cannot list {}; apply manifests/install.yaml for the CRDs and RBAC", kind.plural);
         cluster.everywhere(kind).list(&ListParams::default().limit(1)).await.with_context(remedy)?;

@@ -1,7 +1,8 @@
-//! Reads an attempt's state off its Job and its pod.
+//! Reads an attempt's state off its Job and its pods.
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod, PodCondition};
+use kube::ResourceExt;
 use reelproof_crds::{AttemptState, Timestamp};
 use reelproof_spec::{Failure, Outcome, Reason, Summary};
 
@@ -29,7 +30,34 @@ fn disruption(pod: Option<&Pod>) -> Option<String> {
     targeted.or_else(rejected).or_else(|| deleted.then(|| "the pod was deleted".into()))
 }
 
-pub fn attempt_state(job: &Job, pod: Option<&Pod>, now: Timestamp) -> AttemptState {
+/// The Job's newest pod for each node that it should have one for.
+pub fn by_node<'a>(job: &Job, pods: impl Iterator<Item = &'a Pod> + Clone) -> Vec<Option<&'a Pod>> {
+    let node_of = |pod: &Pod| {
+        pod.annotations().get("batch.kubernetes.io/job-completion-index").and_then(|index| index.parse().ok())
+    };
+    let newest = |node: i32| {
+        pods.clone().filter(|pod| node_of(pod).unwrap_or(0) == node).max_by_key(|pod| pod.creation_timestamp())
+    };
+    (0..job.spec.as_ref().and_then(|spec| spec.completions).unwrap_or(1).max(1)).map(newest).collect()
+}
+
+/// The state of the pod that says most about the attempt, and that pod.
+pub fn attempt_state<'a>(job: &Job, pods: &[Option<&'a Pod>], now: Timestamp) -> (AttemptState, Option<&'a Pod>) {
+    // An attempt lasts while any pod does, since that one may be saving. Then its cause goes before its effects.
+    let rank = |state: &AttemptState| match state {
+        AttemptState::Stopping | AttemptState::Waiting(_) => 0,
+        AttemptState::Running(_) => 1,
+        AttemptState::Ended(None) => 5,
+        AttemptState::Ended(Some(Summary { outcome: Outcome::Failed(failure), .. })) => {
+            if failure.reason == Reason::Interrupted { 4 } else { 3 }
+        }
+        AttemptState::Ended(Some(_)) => 2,
+    };
+    let states = pods.iter().map(|&pod| (pod_state(job, pod, now), pod));
+    states.min_by_key(|(state, _)| rank(state)).unwrap_or((AttemptState::Waiting(None), None))
+}
+
+fn pod_state(job: &Job, pod: Option<&Pod>, now: Timestamp) -> AttemptState {
     if job.metadata.deletion_timestamp.is_some() {
         return AttemptState::Stopping;
     }
@@ -66,6 +94,8 @@ fn after_exit(exit: &ContainerStateTerminated, disruption: Option<String>) -> At
     let failure = match (summary.as_ref().map(|summary| &summary.outcome), disruption) {
         (Some(Outcome::Prepared { .. } | Outcome::Finished { .. }), _) => return AttemptState::Ended(summary),
         (None, _) if exit.exit_code == 0 => return AttemptState::Ended(None),
+        // When one pod fails the Job stops the others, which may have had the cause from it by then.
+        (Some(Outcome::Failed(failure)), _) if failure.reason == Reason::Stalled => failure.clone(),
         (_, Some(cause)) => Reason::Interrupted.because(cause),
         _ if exit.reason.as_deref() == Some("OOMKilled") => Reason::OutOfMemory.because(
             "the pod ran out of memory; raise resources.memory, or lower video.maxFrames or video.maxPixelsPerFrame",
@@ -96,10 +126,14 @@ mod tests {
     use super::*;
 
     fn reason(job_status: Value, pod_status: Value) -> Option<Reason> {
+        reason_of_several(job_status, &[pod_status])
+    }
+
+    fn reason_of_several(job_status: Value, pod_statuses: &[Value]) -> Option<Reason> {
         let job = serde_json::from_value(json!({"status": job_status})).unwrap();
-        let pod = json!({"spec": {"containers": [], "terminationGracePeriodSeconds": 60}, "status": pod_status});
-        match attempt_state(&job, Some(&serde_json::from_value(pod).unwrap()), "2030-01-01T00:10:00Z".parse().unwrap())
-        {
+        let pod = |status| json!({"spec": {"containers": [], "terminationGracePeriodSeconds": 60}, "status": status});
+        let pods: Vec<Pod> = pod_statuses.iter().map(|status| serde_json::from_value(pod(status)).unwrap()).collect();
+        match attempt_state(&job, &Vec::from_iter(pods.iter().map(Some)), "2030-01-01T00:10:00Z".parse().unwrap()).0 {
             AttemptState::Ended(Some(Summary { outcome: Outcome::Failed(failure), .. })) => Some(failure.reason),
             _ => None,
         }
@@ -117,6 +151,15 @@ mod tests {
         assert_eq!(reason(json!({}), killed), Some(Reason::Interrupted));
         let starved = worker(json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}));
         assert_eq!(reason(json!({}), starved), Some(Reason::OutOfMemory));
+    }
+
+    #[test]
+    fn several_pods_end_together_and_the_cause_outranks_its_effects() {
+        let (peer_lost, starved) = [json!({"exitCode": 75}), json!({"exitCode": 137, "reason": "OOMKilled"})]
+            .map(|exit| worker(json!({"terminated": exit})))
+            .into();
+        assert_eq!(reason_of_several(json!({}), &[worker(json!({"running": {}})), Value::clone(&starved)]), None);
+        assert_eq!(reason_of_several(json!({}), &[peer_lost, starved]), Some(Reason::OutOfMemory));
     }
 
     #[test]

@@ -6,7 +6,8 @@ use std::fmt;
 use anyhow::Context;
 use reelproof_crds::RunStatus;
 use reelproof_data::{Row, read_rows};
-use reelproof_feed::ModelJudge;
+use reelproof_feed::{ModelJudge, precision};
+use reelproof_model::Ops;
 use reelproof_scoring::{Judge, Reply, Verdict, mark, reasoning_of, score_group};
 use reelproof_spec::{JobSpec, PromptStyle, Reference, Rewards, Work};
 use reelproof_store::{Access, Secrets};
@@ -59,8 +60,8 @@ impl Judge for Remembering {
 
 fn load_judge(job: &JobSpec, model: &Reference) -> anyhow::Result<Remembering> {
     let access = Access::new(&job.common, Secrets::Environment);
-    let pin = ModelPin::resolve(&access, model)?;
-    Ok(Remembering(ModelJudge(pin.load(&pin.fetch(&access)?, job.common.precision)?), Default::default()))
+    let (pin, ops) = (ModelPin::resolve(&access, model)?, Ops::tuned_cpu(precision(job.common.precision)));
+    Ok(Remembering(ModelJudge(pin.load(&pin.fetch(&access)?, ops)?), Default::default()))
 }
 
 fn agreement(judge: &dyn Judge, cases: &[Row]) -> anyhow::Result<f64> {

@@ -10,14 +10,14 @@ spec_type! {
         pub model: Option<Reference>,
         /// Where checkpoints and outputs go. Required on a cluster.
         pub storage: Option<Storage>,
-        /// What the working pod asks for. `reelproof run` uses the machine that it is on.
+        /// What the working pods ask for. `reelproof run` uses the machine that it is on, with up to this many GPUs.
         pub resources: Option<Resources>,
         /// How frames are taken from videos.
         pub video: Option<Video>,
         /// Decides the order of rows, a new adapter's weights and every sample. Default: 0.
         #[schemars(range(max = 2147483647))]
         pub seed: Option<u32>,
-        /// The width of products with the frozen weights. Trained weights are always f32. Default: bf16.
+        /// The width of products with weights. Trained weights are always kept in f32. Default: bf16.
         pub precision: Option<Precision>,
         /// Access to the Hugging Face hub.
         pub hub: Option<Hub>,
@@ -26,6 +26,10 @@ spec_type! {
         /// How often a failed attempt is tried again. Interruptions don't count, and bad input is final. Default: 3.
         #[schemars(range(max = 100))]
         pub retries: Option<u32>,
+        /// With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
+        /// the last checkpoint. Default: 1800.
+        #[schemars(range(min = 1, max = 604800))]
+        pub stall_seconds: Option<u32>,
         /// Scheduling, volumes and environment of the pods.
         pub pod: Option<Pod>,
     }
@@ -84,7 +88,7 @@ spec_type! {
         /// The largest area of one frame or image. Default: the model's own size.
         #[schemars(range(min = 1, max = 67108864))]
         pub max_pixels_per_frame: Option<u32>,
-        /// The largest area of all of a video's frames together. Default: no limit.
+        /// The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's.
         #[schemars(range(min = 1, max = 2147483647))]
         pub max_pixels_total: Option<u32>,
         /// Shows the frames in a random order under the true times: a control for whether order is used. Default: false.
@@ -108,6 +112,18 @@ impl Common {
     pub fn gpus(&self) -> u32 {
         self.resources.as_ref().and_then(|resources| resources.gpus).unwrap_or(0)
     }
+
+    pub fn nodes(&self) -> u32 {
+        self.resources.as_ref().and_then(|resources| resources.nodes).unwrap_or(1)
+    }
+
+    pub fn ranks(&self) -> usize {
+        (self.nodes() * self.gpus().max(1)) as usize
+    }
+
+    pub fn patience(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.stall_seconds.unwrap_or(1800).into())
+    }
 }
 
 impl Video {
@@ -117,11 +133,6 @@ impl Video {
 
     pub fn fps(&self) -> f64 {
         self.fps.unwrap_or(2.0)
-    }
-
-    pub fn most_pixels(&self, frames: usize) -> Option<usize> {
-        let share = self.max_pixels_total.map(|total| total as usize / frames);
-        share.into_iter().chain(self.max_pixels_per_frame.map(|pixels| pixels as usize)).min()
     }
 
     /// The same settings with every default spelled out, so that equal ones compare equal.

@@ -20,6 +20,9 @@ spec_type! {
         /// Uses a seeded sample of this many rows. Default: all.
         #[schemars(range(min = 1, max = 2147483647))]
         pub limit: Option<u32>,
+        /// For media that is a folder of images: how many of them make a second. Default: 2.
+        #[schemars(range(min = 0.001, max = 240))]
+        pub frame_rate: Option<f64>,
     }
 
     pub struct DataEntry {

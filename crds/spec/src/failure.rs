@@ -13,6 +13,7 @@ pub enum Reason {
     AccessDenied,
     NotFinite,
     GpuUnavailable,
+    InsufficientMemory,
     FfmpegMissing,
     StorageUnavailable,
     StorageDamaged,
@@ -20,6 +21,7 @@ pub enum Reason {
     OutOfMemory,
     WorkerCrashed,
     NoProgress,
+    Stalled,
     Interrupted,
 }
 
@@ -32,13 +34,19 @@ impl Reason {
         use Reason::*;
         !matches!(
             self,
-            StorageUnavailable | StorageDamaged | JudgeUnavailable | OutOfMemory | WorkerCrashed | Interrupted
+            StorageUnavailable
+                | StorageDamaged
+                | JudgeUnavailable
+                | OutOfMemory
+                | WorkerCrashed
+                | Stalled
+                | Interrupted
         )
     }
 
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Interrupted => Self::INTERRUPTED_EXIT,
+            Self::Interrupted | Self::Stalled => Self::INTERRUPTED_EXIT,
             _ if self.is_final() => Self::BAD_INPUT_EXIT,
             _ => 1,
         }

@@ -37,6 +37,14 @@ impl Work {
         }
     }
 
+    pub fn training_mut(&mut self) -> Option<&mut Training> {
+        match self {
+            Self::Sft(training) => Some(training),
+            Self::Grpo(grpo) => Some(&mut grpo.training),
+            Self::Eval(_) => None,
+        }
+    }
+
     pub fn judge(&self) -> Option<&Judge> {
         let Self::Grpo(grpo) = self else { return None };
         Some(&grpo.rewards.visual_evidence.as_ref()?.judge)

@@ -7,9 +7,12 @@ use crate::{SecretRef, spec_type};
 spec_type! {
     #[derive(Default)]
     pub struct Resources {
-        /// The number of nvidia.com/gpu devices. Default: 0.
+        /// The number of nvidia.com/gpu devices in each pod. Default: 0.
         #[schemars(range(max = 16))]
         pub gpus: Option<u32>,
+        /// The number of pods, which work together. Default: 1.
+        #[schemars(range(min = 1, max = 64))]
+        pub nodes: Option<u32>,
         /// The CPU request, such as 4 or 500m.
         pub cpu: Option<Quantity>,
         /// The memory request and limit, such as 16Gi.
@@ -97,6 +100,26 @@ impl schemars::JsonSchema for Quantity {
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
         schemars::json_schema!({"x-kubernetes-int-or-string": true, "pattern": r"^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$"})
+    }
+}
+
+impl Quantity {
+    /// The amount of memory that it means. A final B, as in 80GB, is allowed.
+    pub fn bytes(&self) -> Option<usize> {
+        let text = self.to_string();
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let unit = unit.strip_suffix('B').unwrap_or(unit);
+        let (base, letter) = unit.strip_suffix('i').map_or((1000_f64, unit), |letter| (1024.0, letter));
+        let power = match letter {
+            "" => 0,
+            "m" => -1,
+            "k" | "K" => 1,
+            "M" => 2,
+            "G" => 3,
+            "T" => 4,
+            _ => return None,
+        };
+        Some((number.trim().parse::<f64>().ok()? * base.powi(power)) as usize)
     }
 }
 

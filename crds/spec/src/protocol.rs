@@ -13,6 +13,10 @@ pub const SECRETS_FOLDER: &str = "/var/run/secrets/reelproof";
 /// A worker answers `GET /progress` here with its latest [`Report`].
 pub const PROGRESS_PORT: u16 = 8080;
 
+/// For a job on several nodes, this environment variable holds the HOST:PORT of its first pod.
+pub const LEADER_VARIABLE: &str = "REELPROOF_LEADER";
+pub const RENDEZVOUS_PORT: u16 = 29500;
+
 pub type Metrics = BTreeMap<String, f64>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

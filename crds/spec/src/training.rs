@@ -17,7 +17,7 @@ spec_type! {
         /// Which weights are trained.
         #[serde(default)]
         pub tuning: Tuning,
-        /// Rows in one optimiser step. They are run one at a time, so this costs no memory.
+        /// Rows in one optimiser step, over all ranks. Each rank runs one at a time, so this costs no memory.
         #[serde(default = "default_batch_size")]
         #[schemars(range(min = 1, max = 65536))]
         pub batch_size: u32,
@@ -27,7 +27,7 @@ spec_type! {
         /// Optimiser steps, in place of epochs.
         #[schemars(range(min = 1, max = 100000000))]
         pub steps: Option<u32>,
-        /// AdamW's peak rate. Default: 1e-4 for SFT, 1e-5 for GRPO.
+        /// AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO.
         #[schemars(range(min = 0, max = 1))]
         pub learning_rate: Option<f64>,
         /// How the rate changes after the warm-up.
@@ -37,7 +37,7 @@ spec_type! {
         #[serde(default)]
         #[schemars(range(min = 0, max = 0.9))]
         pub warmup_ratio: f64,
-        /// AdamW's decoupled weight decay.
+        /// AdamW's decoupled weight decay. Biases and norms have none.
         #[serde(default = "default_weight_decay")]
         #[schemars(range(min = 0, max = 1))]
         pub weight_decay: f64,
@@ -48,11 +48,23 @@ spec_type! {
     }
 
     #[derive(Default)]
-    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!(has(self.lora) && has(self.full))",
+        "message": "set lora or full, not both",
+    }]))]
     pub struct Tuning {
         /// LoRA on the decoder's seven projections. A model that is an adapter of the same rank and alpha is trained
-        /// further; any other is frozen beneath a new one.
-        pub lora: Lora,
+        /// further; any other is frozen beneath a new one. This is the default.
+        pub lora: Option<Lora>,
+        /// Every weight of the decoder. A model that is an adapter is first merged into its base.
+        pub full: Option<Full>,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct Full {
+        /// Trains the vision tower and its connector too.
+        pub train_vision: bool,
     }
 
     #[serde(default)]
@@ -101,6 +113,17 @@ fn default_max_grad_norm() -> f64 {
 impl Default for Lora {
     fn default() -> Self {
         Self { rank: 16, alpha: None }
+    }
+}
+
+impl Tuning {
+    /// None for full tuning.
+    pub fn lora(&self) -> Option<Lora> {
+        self.full.is_none().then(|| self.lora.clone().unwrap_or_default())
+    }
+
+    pub fn trains_vision(&self) -> bool {
+        self.full.as_ref().is_some_and(|full| full.train_vision)
     }
 }
 

@@ -7,4 +7,4 @@ mod row;
 
 pub use file::read_rows;
 pub use number::parse_number;
-pub use row::{Position, Problem, Row, option_letter};
+pub use row::{Position, Problem, Row, is_image, option_letter};

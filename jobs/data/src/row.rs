@@ -1,4 +1,4 @@
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 const IMAGE_ENDINGS: [&str; 5] = ["bmp", "jpeg", "jpg", "png", "webp"];
 
@@ -7,7 +7,7 @@ const IMAGE_ENDINGS: [&str; 5] = ["bmp", "jpeg", "jpg", "png", "webp"];
 pub struct Row {
     /// Not unique: real files repeat ids.
     pub id: String,
-    /// A video or an image, below the media root. None for a question in text alone.
+    /// A video, an image or a folder of frames, below the media root. None for a question in text alone.
     pub media: Option<String>,
     #[serde(rename = "type")]
     pub problem: Problem,
@@ -23,7 +23,7 @@ pub struct Row {
 }
 
 /// Where a record starts in its file, counted from 1. Many rows may share a line.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub line: usize,
     pub row: usize,
@@ -51,11 +51,6 @@ pub enum Problem {
 }
 
 impl Row {
-    pub fn has_image(&self) -> bool {
-        let ending = self.media.as_ref().and_then(|path| path.rsplit_once('.'));
-        ending.is_some_and(|(_, ending)| IMAGE_ENDINGS.contains(&ending.to_lowercase().as_str()))
-    }
-
     /// The options without their labels.
     pub fn option_texts(&self) -> impl Iterator<Item = &str> {
         self.options.iter().map(|option| option.split_once(". ").map_or(option.as_str(), |(_, text)| text))
@@ -64,4 +59,9 @@ impl Row {
 
 pub fn option_letter(index: usize) -> char {
     char::from(b'A' + index as u8)
+}
+
+/// By the name's ending.
+pub fn is_image(path: &str) -> bool {
+    path.rsplit_once('.').is_some_and(|(_, ending)| IMAGE_ENDINGS.contains(&ending.to_lowercase().as_str()))
 }

@@ -5,13 +5,16 @@ use reelproof_feed::{Clips, Example, Inputs, Loaded, Tracker, model_failure, rng
 use reelproof_model::{Model, Policy, Prefix, Request, Sampler};
 use reelproof_scoring::{is_well_formed, mark, question_text};
 use reelproof_spec::{Eval, Metrics, PromptStyle, Result};
-use serde::Serialize;
+use reelproof_team::Team;
+use serde::{Deserialize, Serialize};
 
 /// A batch closes at this many sequences, or when their keys and values would take this many tokens.
-const MOST_SEQUENCES: usize = 24;
-const MOST_TOKENS: usize = 8192;
+pub const MOST_SEQUENCES: usize = 24;
+pub const MOST_TOKENS: usize = 8192;
+/// Ranks hand in their answers after this many clips each, so none waits long and progress counts them all.
+const CLIPS_IN_A_ROUND: usize = 24;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Prediction {
     /// The benchmark's place in the spec, from 0.
@@ -55,30 +58,46 @@ struct Answerer<'a> {
     seed: u32,
 }
 
-/// In the order of the benchmarks, their rows and the prompts.
-pub fn answer_all(inputs: &Inputs, loaded: &Loaded, spec: &Eval, tracker: &mut Tracker) -> Result<Vec<Prediction>> {
-    let Loaded { model, adapter } = loaded;
-    let policy = model.policy(adapter.as_ref()).map_err(model_failure)?;
+/// Each rank answers some of the clips, and all get every answer, in the order of the benchmarks, rows and prompts.
+pub fn answer_all(
+    inputs: &Inputs,
+    loaded: &Loaded,
+    spec: &Eval,
+    team: &Team,
+    tracker: &mut Tracker,
+) -> Result<Vec<Prediction>> {
+    let (Loaded { model, adapter }, examples) = (loaded, &inputs.examples);
+    let policy = team.patiently(|| model.policy(adapter.as_ref()).map_err(model_failure))?;
     let answerer = Answerer { model, policy, sampler: sampler(&spec.sampling, 0.0), seed: inputs.common.seed() };
-    let mut order: Vec<usize> = (0..inputs.examples.len()).collect();
-    order.sort_by_cached_key(|&index| inputs.examples[index].clip());
+    let mut order: Vec<usize> = (0..examples.len()).collect();
+    order.sort_by_cached_key(|&index| examples[index].clip());
+    let same_clip = |&a: &usize, &b: &usize| examples[a].clip().is_some_and(|clip| Some(clip) == examples[b].clip());
+    let by_clip: Vec<_> = order.chunk_by(same_clip).flat_map(|rows| rows.chunks(MOST_SEQUENCES)).collect();
+    let own_rows = |round: &[&[usize]]| {
+        round.iter().skip(team.rank()).step_by(team.ranks()).flat_map(|rows| rows.to_vec()).collect()
+    };
+    let rounds: Vec<Vec<usize>> = by_clip.chunks(CLIPS_IN_A_ROUND * team.ranks()).map(own_rows).collect();
 
-    let (total, mut predictions) = (order.len() * spec.prompts.len(), Vec::new());
-    tracker.report(0, total as u64, Metrics::new(), false);
+    let (total, mut predictions) = ((order.len() * spec.prompts.len()) as u64, Vec::new());
+    tracker.report(0, total, Metrics::new(), false);
     std::thread::scope(|scope| -> Result<()> {
-        let (clips, mut batch) = (Clips::start(scope, inputs, model, order.iter().copied()), Batch::default());
-        for done in 1..=order.len() {
-            tracker.check_stop()?;
-            let (example, visual) = clips.next_row()?;
-            for &style in &spec.prompts {
-                answerer
-                    .add(&mut batch, example, visual.as_ref(), style)
-                    .map_err(|error| model_failure(error).at(example.place()))?;
+        let clips = Clips::start(scope, inputs, model, true, rounds.iter().flatten().copied());
+        for round in &rounds {
+            let (mut batch, mut own) = (Batch::default(), Vec::new());
+            for done in 1..=round.len() {
+                tracker.check_stop()?;
+                let (example, visual) = clips.next_row()?;
+                for &style in &spec.prompts {
+                    answerer
+                        .add(&mut batch, example, visual.as_ref(), style)
+                        .map_err(|error| example.failure(error))?;
+                }
+                if done == round.len() || batch.questions.len() >= MOST_SEQUENCES || batch.tokens >= MOST_TOKENS {
+                    own.extend(answerer.answer(std::mem::take(&mut batch)).map_err(model_failure)?);
+                }
+                tracker.report((predictions.len() + done * spec.prompts.len()) as u64, total, Metrics::new(), false);
             }
-            if done == order.len() || batch.questions.len() >= MOST_SEQUENCES || batch.tokens >= MOST_TOKENS {
-                predictions.extend(answerer.answer(std::mem::take(&mut batch)).map_err(model_failure)?);
-            }
-            tracker.report((done * spec.prompts.len()) as u64, total as u64, Metrics::new(), false);
+            predictions.extend(team.exchange(own)?.into_iter().flatten());
         }
         Ok(())
     })?;
@@ -95,7 +114,7 @@ impl Answerer<'_> {
         style: PromptStyle,
     ) -> reelproof_model::Result<()> {
         let prompt = self.model.prompt(visual, &question_text(&example.row, style))?;
-        self.model.check_length(prompt.tokens.len() + self.sampler.max_new_tokens)?;
+        self.model.architecture.check_length(prompt.tokens.len() + self.sampler.max_new_tokens)?;
         let (start, rest) =
             prompt.tokens.split_at(if visual.is_some() { prompt.media_end } else { prompt.tokens.len() - 1 });
         if batch.prefixes.last().is_none_or(|(_, tokens, clip)| tokens != start || *clip != example.clip()) {

@@ -3,5 +3,5 @@
 mod answering;
 mod report;
 
-pub use answering::{Prediction, answer_all};
+pub use answering::{MOST_SEQUENCES, MOST_TOKENS, Prediction, answer_all};
 pub use report::{Protocol, write_report};

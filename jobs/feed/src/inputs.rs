@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use reelproof_data::Row;
-use reelproof_model::BaseName;
-use reelproof_spec::{Common, Metrics, Progress, Reason, Report, Result};
-use reelproof_store::{Cache, Place, Stamp};
+use reelproof_model::{BaseName, ModelError};
+use reelproof_spec::{Common, Failure, Metrics, Progress, Reason, Report, Result};
+use reelproof_store::Cache;
+
+use crate::{Media, model_failure};
 
 pub struct Inputs {
     pub common: Common,
@@ -36,14 +38,18 @@ pub struct Example {
     pub media: Option<Media>,
 }
 
-pub struct Media {
-    pub place: Place,
-    pub stamp: Stamp,
-}
-
 impl Example {
     pub fn place(&self) -> String {
         format!("{} {}", self.file, self.row.position)
+    }
+
+    /// With this row's place, unless the trouble is another rank's.
+    pub fn failure(&self, error: ModelError) -> Failure {
+        if matches!(error, ModelError::Caller(_)) {
+            model_failure(error)
+        } else {
+            model_failure(error).at(self.place())
+        }
     }
 
     /// Equal for rows about one clip.

@@ -30,11 +30,13 @@ impl ModelJudge {
         let prefix = policy.prefix(first, prompts.iter().map(shared).min().unwrap_or(0))?;
         let rests: Vec<_> = prompts.iter().map(|prompt| [prefix.rest(prompt), &yes[..fork]].concat()).collect();
         let logits = policy.next_logits(&prefix, &rests.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
-        let verdict = |logits: Vec<f32>| match logits[yes_token as usize] - logits[no_token as usize] {
+        let of = |token: u32| logits.narrow(1, token as usize, 1);
+        let margins: Vec<f32> = (of(yes_token)? - of(no_token)?)?.flatten_all()?.to_vec1()?;
+        let verdict = |margin: f32| match margin {
             margin if margin.is_finite() => Ok(margin > 0.0),
             _ => Err("the judge's logits are not finite".to_owned()),
         };
-        Ok(logits.into_iter().map(verdict).collect())
+        Ok(margins.into_iter().map(verdict).collect())
     }
 }
 

@@ -4,11 +4,13 @@ mod clips;
 mod inputs;
 mod judge;
 mod loaded;
+mod media;
 
-pub use clips::{Clips, read_clip};
-pub use inputs::{Example, Inputs, Media, ModelFiles, Tracker};
+pub use clips::Clips;
+pub use inputs::{Example, Inputs, ModelFiles, Tracker};
 pub use judge::ModelJudge;
-pub use loaded::{Loaded, media_failure, model_failure, sampler};
+pub use loaded::{Loaded, caller_error, first_line, media_failure, model_failure, pixel_budget, precision, sampler};
+pub use media::{Media, MediaFiles};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 

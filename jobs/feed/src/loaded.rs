@@ -1,8 +1,8 @@
 //! Joins specs and failures to the model and media crates, which know neither.
 
 use reelproof_media::MediaError;
-use reelproof_model::{Adapter, Model, ModelError, Ops, Sampler};
-use reelproof_spec::{Failure, Precision, Reason, Result, Sampling};
+use reelproof_model::{Adapter, Model, ModelError, Ops, PixelBudget, Sampler};
+use reelproof_spec::{Failure, Precision, Reason, Result, Sampling, Video};
 
 use crate::ModelFiles;
 
@@ -12,15 +12,29 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    pub fn new(files: &ModelFiles, precision: Option<Precision>) -> Result<Self> {
-        let precision = match precision.unwrap_or_default() {
-            Precision::Bf16 => reelproof_model::Precision::Bf16,
-            Precision::F32 => reelproof_model::Precision::F32,
-        };
-        let model = Model::load(&files.base, Ops::tuned_cpu(precision)).map_err(model_failure)?;
+    pub fn new(files: &ModelFiles, ops: Ops) -> Result<Self> {
+        let model = Model::open(&files.base, ops).map_err(model_failure)?;
         let adapter = files.adapter.as_ref().map(|folder| Adapter::load(folder, &model));
         Ok(Self { adapter: adapter.transpose().map_err(model_failure)?, model })
     }
+
+    /// The same model, with any adapter in its own weights.
+    pub fn merged(self) -> Self {
+        Self { model: self.adapter.into_iter().fold(self.model, Model::merged_with), adapter: None }
+    }
+}
+
+pub fn precision(chosen: Option<Precision>) -> reelproof_model::Precision {
+    match chosen.unwrap_or_default() {
+        Precision::Bf16 => reelproof_model::Precision::Bf16,
+        Precision::F32 => reelproof_model::Precision::F32,
+    }
+}
+
+pub fn pixel_budget(video: &Video) -> PixelBudget {
+    let [per_frame, total] =
+        [video.max_pixels_per_frame, video.max_pixels_total].map(|pixels| pixels.map(|pixels| pixels as usize));
+    PixelBudget { per_frame, total }
 }
 
 pub fn sampler(sampling: &Sampling, default_temperature: f64) -> Sampler {
@@ -32,15 +46,30 @@ pub fn sampler(sampling: &Sampling, default_temperature: f64) -> Sampler {
     }
 }
 
+/// Carries a failure through the model's code, for [`model_failure`] to take out again.
+pub fn caller_error(failure: Failure) -> ModelError {
+    ModelError::Caller(Box::new(failure))
+}
+
+/// candle may append a backtrace.
+pub fn first_line(error: &candle_core::Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
 pub fn model_failure(error: impl Into<ModelError>) -> Failure {
-    let error = error.into();
-    let reason = match error {
-        ModelError::Invalid(_) => Reason::InvalidModel,
-        ModelError::TooLong { .. } => Reason::InvalidData,
-        ModelError::NotFinite => Reason::NotFinite,
-        ModelError::Tensor(_) => Reason::WorkerCrashed,
-    };
-    reason.because(error)
+    match error.into() {
+        error @ ModelError::Invalid(_) => Reason::InvalidModel.because(error),
+        error @ (ModelError::TooLong { .. } | ModelError::Unfit(_)) => Reason::InvalidData.because(error),
+        error @ ModelError::NotFinite => Reason::NotFinite.because(error),
+        ModelError::Writing(error) | ModelError::Tensor(candle_core::Error::Io(error)) => error.into(),
+        ModelError::Tensor(error) if first_line(&error).contains("OUT_OF_MEMORY") => Reason::OutOfMemory.because(
+            "the GPU ran out of memory; lower video.maxFrames, video.maxPixelsPerFrame or sampling.maxNewTokens",
+        ),
+        ModelError::Tensor(error) => Reason::WorkerCrashed.because(error),
+        ModelError::Caller(error) => {
+            error.downcast().map_or_else(|other| Reason::WorkerCrashed.because(other), |failure| *failure)
+        }
+    }
 }
 
 pub fn media_failure(error: MediaError) -> Failure {

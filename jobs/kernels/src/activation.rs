@@ -6,11 +6,13 @@ use crate::Ops;
 use crate::cpu::vector::sigmoid;
 use crate::cpu::{map_rows, row, values};
 
+/// 2·√(2/π), since (1 + tanh z) / 2 = sigmoid 2z.
+const SLOPE: f32 = 1.595_769_2;
+const BEND: f32 = 0.044_715;
+
 impl Ops {
     /// GELU in its tanh approximation.
     pub fn gelu(&self, x: &Tensor) -> Result<Tensor> {
-        /// 2·√(2/π), since (1 + tanh z) / 2 = sigmoid 2z.
-        const SLOPE: f32 = 1.595_769_2;
         if !self.tuned {
             return x.gelu();
         }
@@ -22,10 +24,27 @@ impl Ops {
             #[inline(always)]
             |index, out| {
                 for (out, &x) in out.iter_mut().zip(row(x, index, width)) {
-                    *out = x * sigmoid(x * (x * x).mul_add(SLOPE * 0.044_715, SLOPE));
+                    *out = x * sigmoid(x * (x * x).mul_add(SLOPE * BEND, SLOPE));
                 }
             },
         )
+    }
+
+    pub fn gelu_backward(&self, x: &Tensor, dy: &Tensor) -> Result<Tensor> {
+        let (slope, bend, square) = (f64::from(SLOPE), f64::from(SLOPE * BEND), x.sqr()?);
+        let open = ((square.affine(-bend, -slope)? * x)?.exp()? + 1.0)?.recip()?;
+        let opening = ((&open * (1.0 - &open)?)? * square.affine(3.0 * bend, slope)?)?;
+        (open + (opening * x)?)? * dy
+    }
+
+    pub fn exact_gelu(&self, x: &Tensor) -> Result<Tensor> {
+        x.gelu_erf()
+    }
+
+    pub fn exact_gelu_backward(&self, x: &Tensor, dy: &Tensor) -> Result<Tensor> {
+        let below = (x * std::f64::consts::FRAC_1_SQRT_2)?.erf()?.affine(0.5, 0.5)?;
+        let density = ((x.sqr()? * -0.5)?.exp()? / std::f64::consts::TAU.sqrt())?;
+        (below + (density * x)?)? * dy
     }
 
     /// silu(gate) · up, where each row of `gate_up` is the gate followed by the up projection.

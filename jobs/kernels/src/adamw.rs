@@ -32,11 +32,14 @@ impl Ops {
         if !self.tuned {
             return Ok(x.sqr()?.sum_all()?.to_scalar::<f32>()?.into());
         }
-        let x = &*values(x)?;
-        Ok(f64::from(vectorised(
-            #[inline(always)]
-            || dot(x, x),
-        )))
+        let square = |piece: &[f32]| {
+            f64::from(vectorised(
+                #[inline(always)]
+                || dot(piece, piece),
+            ))
+        };
+        // In pieces, since an f32 sum of millions stops growing.
+        Ok(values(x)?.chunks(1 << 16).map(square).sum())
     }
 
     /// The next weights and moments.

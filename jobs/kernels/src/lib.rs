@@ -7,23 +7,27 @@ mod activation;
 mod adamw;
 mod attention;
 mod cpu;
+mod draw;
+pub mod gpu;
 mod linear;
 mod log_probs;
 mod low_rank;
 mod norm;
 mod rotary;
 
-use candle_core::Device;
+use candle_core::{DType, Device};
+use rayon::prelude::*;
 
 pub use adamw::{AdamW, Moments};
 pub use attention::{AttentionGradients, Heads, KeyValues, Span};
-pub use cpu::vector::{log_softmax_at, softmax};
+pub use cpu::with_bytes;
+pub use draw::Drawn;
 pub use linear::Linear;
 pub use log_probs::Softmax;
 pub use low_rank::{Factors, LowRank};
 pub use rotary::Angles;
 
-/// The width of the operands in products with frozen weights. Sums are f32 in both.
+/// The width of the operands in products with weights. Sums are f32 in both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     F32,
@@ -36,15 +40,31 @@ pub struct Ops {
     device: Device,
     precision: Precision,
     tuned: bool,
+    /// The most attention scores or logits that exist at once, unless a few rows' are more.
+    values_at_once: usize,
 }
 
 impl Ops {
     pub fn tuned_cpu(precision: Precision) -> Self {
-        Self { device: Device::Cpu, precision, tuned: true }
+        Self { device: Device::Cpu, precision, tuned: true, values_at_once: Self::values_at_once(false) }
     }
 
     pub fn portable(device: Device, precision: Precision) -> Self {
-        Self { device, precision, tuned: false }
+        Self { values_at_once: Self::values_at_once(device.is_cuda()), device, precision, tuned: false }
+    }
+
+    pub const fn values_at_once(on_gpu: bool) -> usize {
+        if on_gpu { 64 << 20 } else { 5 << 20 }
+    }
+
+    /// The same results in pieces of another size.
+    pub fn with_values_at_once(self, values_at_once: usize) -> Self {
+        Self { values_at_once, ..self }
+    }
+
+    /// The type that a table of embeddings is kept in.
+    pub fn stored_type(&self) -> DType {
+        if self.precision == Precision::Bf16 { DType::BF16 } else { DType::F32 }
     }
 
     pub fn device(&self) -> &Device {
@@ -60,17 +80,38 @@ impl Ops {
         match (self.packed_format(), self.precision) {
             (Some(format), _) => format.name(),
             (None, _) if self.tuned => "f32",
+            (None, Precision::F32) if self.device.is_cuda() => "cuda-f32",
+            (None, Precision::Bf16) if self.device.is_cuda() => "cuda-bf16",
             (None, Precision::F32) => "portable-f32",
             (None, Precision::Bf16) => "portable-bf16",
         }
     }
 
+    /// Whether weights are held in 16 bits, and once more for the backward pass.
+    pub fn packs_weights(&self) -> bool {
+        self.packed_format().is_some()
+    }
+
     fn packed_format(&self) -> Option<cpu::packed::Format> {
         cpu::packed::Format::detect().filter(|_| self.tuned && self.precision == Precision::Bf16)
     }
-}
 
-/// Runs `work` on a thread of the compute pool, where handing out each operation's pieces costs no wake-up.
-pub fn in_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    rayon::scope(|_| work())
+    /// Runs `work` on a thread of the compute pool, where handing out each operation's pieces costs no wake-up.
+    /// A GPU's work stays on its own thread.
+    pub fn in_pool<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        if self.tuned { rayon::scope(|_| work()) } else { work() }
+    }
+
+    /// Does `work` for each item, in parallel where the device allows.
+    pub fn map<I: Send, T: Send, E: Send>(
+        &self,
+        items: impl IntoIterator<Item = I>,
+        work: impl Fn(I) -> Result<T, E> + Send + Sync,
+    ) -> Result<Vec<T>, E> {
+        if self.tuned {
+            Vec::from_iter(items).into_par_iter().map(work).collect()
+        } else {
+            items.into_iter().map(work).collect()
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! A product with a frozen weight matrix, with an optional LoRA term.
+//! A product with a weight matrix, with an optional LoRA term.
 
 use std::sync::OnceLock;
 
@@ -6,7 +6,7 @@ use candle_core::{DType, Result, Tensor, bail};
 
 use crate::cpu::packed::Packed;
 use crate::low_rank::{Factors, LowRank};
-use crate::{Ops, Precision, cpu};
+use crate::{Ops, cpu};
 
 pub struct Linear {
     weights: Weights,
@@ -16,10 +16,7 @@ pub struct Linear {
 }
 
 enum Weights {
-    Dense {
-        matrix: Tensor,
-        operands: DType,
-    },
+    Dense(Tensor),
     /// The transpose is packed at the first backward pass, so inference never holds it.
     Packed {
         forward: Packed,
@@ -28,25 +25,41 @@ enum Weights {
 }
 
 impl Ops {
-    /// `weights` is f32, outputs × inputs.
+    /// `weights` is outputs × inputs, of any float type. `bias` is f32.
     pub fn linear(&self, weights: Tensor, bias: Option<Tensor>) -> Result<Linear> {
         let (outputs, inputs) = weights.dims2()?;
         let weights = match self.packed_format() {
-            Some(format) => Weights::Packed {
-                forward: Packed::new(format, &cpu::values(&weights)?, inputs),
-                backward: OnceLock::new(),
-            },
-            None => {
-                let operands = if self.precision == Precision::Bf16 && !self.tuned { DType::BF16 } else { DType::F32 };
-                Weights::Dense { matrix: rounded(&weights, operands)?, operands }
-            }
+            Some(format) => Weights::Packed { forward: Packed::of(format, &weights)?, backward: OnceLock::new() },
+            None => Weights::Dense(weights.to_dtype(self.operand_type())?),
         };
         Ok(Linear { weights, bias, outputs, inputs })
     }
+
+    /// A CPU without a 16-bit kernel is fastest in f32.
+    fn operand_type(&self) -> DType {
+        if self.tuned { DType::F32 } else { self.stored_type() }
+    }
+
+    /// The gradient of the weights of a layer with the input `x`.
+    pub fn weight_gradient(&self, x: &Tensor, dy: &Tensor) -> Result<Tensor> {
+        let Some(format) = self.packed_format() else {
+            let operands = self.operand_type();
+            return product(&dy.to_dtype(operands)?.t()?, &x.to_dtype(operands)?);
+        };
+        let ((rows, inputs), outputs) = (x.dims2()?, dy.dim(1)?);
+        let x = Packed::new(format, &cpu::transpose(&cpu::values(x)?, inputs), rows);
+        cpu::matrix(x.multiply(&cpu::transpose(&cpu::values(dy)?, outputs), None, None), inputs)
+    }
+
+    /// The sum of the rows: the gradient of a bias.
+    pub fn sum_rows(&self, x: &Tensor) -> Result<Tensor> {
+        Tensor::ones((1, x.dim(0)?), DType::F32, &self.device)?.matmul(x)?.flatten_all()
+    }
 }
 
-fn rounded(x: &Tensor, dtype: DType) -> Result<Tensor> {
-    x.to_dtype(dtype)?.to_dtype(DType::F32)
+/// In the type of `weights`, with an f32 result.
+fn product(x: &Tensor, weights: &Tensor) -> Result<Tensor> {
+    x.to_dtype(weights.dtype())?.matmul(weights)?.to_dtype(DType::F32)
 }
 
 impl Linear {
@@ -64,8 +77,8 @@ impl Linear {
             bail!("linear: expected {} inputs, got {:?}", self.inputs, x.shape());
         }
         match &self.weights {
-            Weights::Dense { matrix, operands } => {
-                let mut y = rounded(x, *operands)?.matmul(&matrix.t()?)?;
+            Weights::Dense(matrix) => {
+                let mut y = product(x, &matrix.t()?)?;
                 for term in self.bias.iter().chain(residual) {
                     y = y.broadcast_add(term)?;
                 }
@@ -87,10 +100,10 @@ impl Linear {
         }
     }
 
-    /// The gradient of the input. The weights are frozen and get none.
+    /// The gradient of the input.
     pub fn backward(&self, dy: &Tensor) -> Result<Tensor> {
         match &self.weights {
-            Weights::Dense { matrix, operands } => rounded(dy, *operands)?.matmul(matrix),
+            Weights::Dense(matrix) => product(dy, matrix),
             Weights::Packed { forward, backward } => {
                 cpu::matrix(transposed(forward, backward).multiply(&cpu::values(dy)?, None, None), self.inputs)
             }
@@ -100,7 +113,7 @@ impl Linear {
     /// The gradients of the input and of each pair of LoRA factors.
     pub fn backward_with(&self, x: &Tensor, dy: &Tensor, low_rank: &LowRank) -> Result<(Tensor, Vec<Factors>)> {
         match &self.weights {
-            Weights::Dense { .. } => low_rank.add_backward(self.backward(dy)?, x, dy),
+            Weights::Dense(_) => low_rank.add_backward(self.backward(dy)?, x, dy),
             Weights::Packed { forward, backward } => {
                 let dy = cpu::values(dy)?;
                 let mut dx = transposed(forward, backward).multiply(&dy, None, None);

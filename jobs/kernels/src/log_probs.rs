@@ -1,5 +1,6 @@
 //! Log-probabilities of target tokens, a few rows of logits at a time.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use candle_core::{DType, Result, Tensor, bail};
@@ -7,9 +8,6 @@ use candle_core::{DType, Result, Tensor, bail};
 use crate::cpu::vector::{log_softmax_at, scale};
 use crate::cpu::{self, even_ranges};
 use crate::{Linear, Ops};
-
-/// The most logits that exist at once, unless a dozen rows are more.
-const LOGITS_AT_ONCE: usize = 5 << 20;
 
 /// How logits become probabilities.
 #[derive(Clone, Copy)]
@@ -22,7 +20,16 @@ pub struct Softmax<'a> {
 impl Softmax<'_> {
     pub const PLAIN: Softmax<'static> = Softmax { temperature: 1.0, banned: &[] };
 
-    pub fn ban(&self, logits: &mut [f32]) {
+    /// The portable form of the distribution: every token's log-probability.
+    pub(crate) fn logarithms(&self, logits: &Tensor) -> Result<Tensor> {
+        let mut mask = vec![0.0; logits.dim(1)?];
+        self.ban(&mut mask);
+        let logits = (logits / f64::from(self.temperature))?.broadcast_add(&Tensor::new(mask, logits.device())?)?;
+        let shifted = logits.broadcast_sub(&logits.max_keepdim(1)?)?;
+        shifted.broadcast_sub(&shifted.exp()?.sum_keepdim(1)?.log()?)
+    }
+
+    pub(crate) fn ban(&self, logits: &mut [f32]) {
         for &token in self.banned {
             logits[token as usize] = f32::NEG_INFINITY;
         }
@@ -41,33 +48,65 @@ impl Ops {
         softmax: Softmax,
         with_gradient: bool,
     ) -> Result<(Vec<f32>, Option<Tensor>)> {
+        let (mut log_probs, mut gradients) = (Vec::new(), Vec::new());
+        self.in_pieces(hidden, head, targets, softmax, |_, values, d_logits| {
+            log_probs.extend(values);
+            gradients.extend(with_gradient.then(|| head.backward(&d_logits)).transpose()?);
+            Ok(())
+        })?;
+        Ok((log_probs, with_gradient.then(|| Tensor::cat(&gradients, 0)).transpose()?))
+    }
+
+    /// The gradients of `hidden` and of the head's weights, for a loss with these slopes in the log-probabilities.
+    pub fn log_probs_backward(
+        &self,
+        hidden: &Tensor,
+        head: &Linear,
+        targets: &[u32],
+        softmax: Softmax,
+        slopes: &[f32],
+    ) -> Result<(Tensor, Tensor)> {
+        let (mut d_hidden, mut d_head) = (Vec::new(), None::<Tensor>);
+        self.in_pieces(hidden, head, targets, softmax, |rows, _, d_logits| {
+            let slopes = Tensor::new(&slopes[rows.clone()], &self.device)?.unsqueeze(1)?;
+            d_hidden.push(head.backward(&d_logits)?.broadcast_mul(&slopes)?);
+            let part =
+                self.weight_gradient(&hidden.narrow(0, rows.start, rows.len())?.broadcast_mul(&slopes)?, &d_logits)?;
+            d_head = Some(d_head.take().map_or(Ok(part.clone()), |sum| sum + &part)?);
+            Ok(())
+        })?;
+        let Some(d_head) = d_head else { bail!("there are no targets") };
+        Ok((Tensor::cat(&d_hidden, 0)?, d_head))
+    }
+
+    /// Hands `take` some rows' log-probabilities, and each one's gradient with respect to its logits.
+    fn in_pieces(
+        &self,
+        hidden: &Tensor,
+        head: &Linear,
+        targets: &[u32],
+        softmax: Softmax,
+        mut take: impl FnMut(Range<usize>, Vec<f32>, Tensor) -> Result<()>,
+    ) -> Result<()> {
         if let Some(token) = targets.iter().chain(softmax.banned).find(|&&token| token as usize >= head.outputs()) {
             bail!("token {token} is outside the model's vocabulary of {}", head.outputs());
         }
-        let (mut log_probs, mut gradients) = (Vec::new(), Vec::new());
-        for rows in even_ranges(targets.len(), (LOGITS_AT_ONCE / head.outputs()).max(12)) {
+        for rows in even_ranges(targets.len(), (self.values_at_once / head.outputs()).max(12)) {
             let logits = head.forward(&hidden.narrow(0, rows.start, rows.len())?)?;
             let version = if self.tuned { tuned } else { portable };
-            let (values, d_logits) = version(&logits, &targets[rows], softmax)?;
-            log_probs.extend(values);
-            if with_gradient {
-                gradients.push(head.backward(&d_logits)?);
-            }
+            let (values, d_logits) = version(&logits, &targets[rows.clone()], softmax)?;
+            drop(logits);
+            take(rows, values, d_logits)?;
         }
-        Ok((log_probs, with_gradient.then(|| Tensor::cat(&gradients, 0)).transpose()?))
+        Ok(())
     }
 }
 
 fn portable(logits: &Tensor, targets: &[u32], softmax: Softmax) -> Result<(Vec<f32>, Tensor)> {
-    let (vocabulary, device, temperature) = (logits.dim(1)?, logits.device(), f64::from(softmax.temperature));
-    let mut mask = vec![0.0; vocabulary];
-    softmax.ban(&mut mask);
-    let logits = (logits / temperature)?.broadcast_add(&Tensor::new(mask, device)?)?;
-    let shifted = logits.broadcast_sub(&logits.max_keepdim(1)?)?;
-    let all = shifted.broadcast_sub(&shifted.exp()?.sum_keepdim(1)?.log()?)?;
-    let targets = Tensor::new(targets, device)?.unsqueeze(1)?;
-    let hit = targets.broadcast_eq(&Tensor::arange(0, vocabulary as u32, device)?)?.to_dtype(DType::F32)?;
-    Ok((all.gather(&targets, 1)?.flatten_all()?.to_vec1()?, ((hit - all.exp()?)? / temperature)?))
+    let (all, targets) = (softmax.logarithms(logits)?, Tensor::new(targets, logits.device())?.unsqueeze(1)?);
+    let hit =
+        targets.broadcast_eq(&Tensor::arange(0, logits.dim(1)? as u32, logits.device())?)?.to_dtype(DType::F32)?;
+    Ok((all.gather(&targets, 1)?.flatten_all()?.to_vec1()?, ((hit - all.exp()?)? / f64::from(softmax.temperature))?))
 }
 
 fn tuned(logits: &Tensor, targets: &[u32], softmax: Softmax) -> Result<(Vec<f32>, Tensor)> {

@@ -1,4 +1,4 @@
-//! RMS and layer normalisation, with frozen gains.
+//! RMS and layer normalisation.
 
 use candle_core::{Result, Tensor};
 
@@ -8,6 +8,10 @@ use crate::cpu::{map_rows, row, values};
 
 fn inverse_rms(x: &Tensor, epsilon: f32) -> Result<Tensor> {
     (x.sqr()?.mean_keepdim(1)? + f64::from(epsilon))?.sqrt()?.recip()
+}
+
+fn centred(x: &Tensor) -> Result<Tensor> {
+    x.broadcast_sub(&x.mean_keepdim(1)?)
 }
 
 impl Ops {
@@ -65,9 +69,21 @@ impl Ops {
         )
     }
 
+    /// As [`Self::rms_norm_backward`].
+    pub fn layer_norm_backward(
+        &self,
+        x: &Tensor,
+        gain: &Tensor,
+        epsilon: f32,
+        dy: &Tensor,
+        skipped: &Tensor,
+    ) -> Result<Tensor> {
+        centred(&self.rms_norm_backward(&centred(x)?, gain, epsilon, dy, &x.zeros_like()?)?)? + skipped
+    }
+
     pub fn layer_norm(&self, x: &Tensor, gain: &Tensor, bias: &Tensor, epsilon: f32) -> Result<Tensor> {
         if !self.tuned {
-            return self.rms_norm(&x.broadcast_sub(&x.mean_keepdim(1)?)?, gain, epsilon)?.broadcast_add(bias);
+            return self.rms_norm(&centred(x)?, gain, epsilon)?.broadcast_add(bias);
         }
         let (rows, width) = x.dims2()?;
         let (x, gain, bias) = (&*values(x)?, &*values(gain)?, &*values(bias)?);

@@ -6,6 +6,7 @@ use crate::cpu::{map_rows, row, values};
 use crate::{Heads, Ops};
 
 /// Each token's angle for each pair of a head's values.
+#[derive(Clone)]
 pub struct Angles {
     cos: Tensor,
     sin: Tensor,

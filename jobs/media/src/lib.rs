@@ -8,10 +8,11 @@ mod sampling;
 
 use std::path::Path;
 
+pub use fast_image_resize::FilterType as Filter;
 pub use ffmpeg::check_installed;
 pub use image::RgbImage as Frame;
-pub use resize::resize_lanczos;
-pub use sampling::FrameCount;
+pub use resize::resize;
+pub use sampling::{FrameCount, Spacing};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, thiserror::Error)]
@@ -39,12 +40,20 @@ pub struct Clip {
     pub timeline: Option<Timeline>,
 }
 
-pub fn read_video(path: &Path, count: FrameCount) -> Result<Clip, MediaError> {
+pub fn read_video(path: &Path, count: FrameCount, spacing: Spacing) -> Result<Clip, MediaError> {
     let stream = probe::probe(path)?;
-    let chosen = sampling::choose(count, stream.frames.len(), stream.duration);
+    let chosen = sampling::choose(count, spacing, stream.frames.len(), stream.duration);
     let seconds = chosen.iter().map(|&index| stream.seconds(index)).collect();
     let frames = decode::decode(path, &stream, &chosen)?;
     Ok(Clip { frames, timeline: Some(Timeline { seconds, duration: stream.duration }) })
+}
+
+/// Which of a folder's images to read, and when they are shown.
+pub fn choose_in_folder(images: usize, rate: f64, count: FrameCount, spacing: Spacing) -> (Vec<usize>, Timeline) {
+    let duration = images as f64 / rate;
+    let chosen = sampling::choose(count, spacing, images, duration);
+    let seconds = chosen.iter().map(|&index| index as f64 / rate).collect();
+    (chosen, Timeline { seconds, duration })
 }
 
 pub fn read_image(path: &Path) -> Result<Clip, MediaError> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use reelproof_media::{FrameCount, read_video};
+use reelproof_media::{FrameCount, Spacing, read_video};
 
 fn ffmpeg(folder: &Path, arguments: &str) -> Vec<u8> {
     let output =
@@ -14,7 +14,7 @@ fn ffmpeg(folder: &Path, arguments: &str) -> Vec<u8> {
 
 /// Returns the sampled frames' times.
 fn assert_exact(path: &Path, count: usize) -> Vec<f64> {
-    let clip = read_video(path, FrameCount::Exactly(count)).unwrap();
+    let clip = read_video(path, FrameCount::Exactly(count), Spacing::Middles).unwrap();
     let name = path.file_name().unwrap().to_str().unwrap();
     let all = ffmpeg(path.parent().unwrap(), &format!("-i {name} -fps_mode passthrough -pix_fmt rgb24 -f rawvideo -"));
     let all: Vec<_> = all.chunks(clip.frames[0].len()).collect();
@@ -73,9 +73,12 @@ fn a_playlist_is_refused_and_an_odd_name_is_only_a_name() {
     ffmpeg(folder.path(), "-f lavfi -i testsrc=size=32x32:duration=1 real.mp4");
     let (list, odd) = (folder.path().join("list.mp4"), folder.path().join("concat:-y %d ü'.mp4"));
     std::fs::write(&list, "ffconcat version 1.0\nfile real.mp4\n").unwrap();
-    assert!(read_video(&list, FrameCount::Exactly(1)).is_err_and(|error| error.to_string().contains("whitelist")));
+    assert!(
+        read_video(&list, FrameCount::Exactly(1), Spacing::Middles)
+            .is_err_and(|error| error.to_string().contains("whitelist"))
+    );
     std::fs::copy(folder.path().join("real.mp4"), &odd).unwrap();
-    assert_eq!(read_video(&odd, FrameCount::Exactly(2)).unwrap().frames.len(), 2);
+    assert_eq!(read_video(&odd, FrameCount::Exactly(2), Spacing::Middles).unwrap().frames.len(), 2);
 }
 
 #[test]

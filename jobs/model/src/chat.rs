@@ -32,6 +32,16 @@ pub struct Chat {
 }
 
 impl Chat {
+    /// The files that [`Self::load`] reads.
+    pub const FILES: [&str; 6] = [
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "chat_template.json",
+        "chat_template.jinja",
+        "generation_config.json",
+        "config.json",
+    ];
+
     pub fn load(folder: &Path) -> Result<Self> {
         let path = folder.join("tokenizer.json");
         let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| ModelError::in_file(&path, error))?;
@@ -51,7 +61,7 @@ impl Chat {
 
         // Only stop tokens are taken from the generation settings: a published `top_k: 1` would make a group identical.
         let stops = [json("generation_config.json")?, json("config.json")?].into_iter().find_map(|file| {
-            let ids = &file["eos_token_id"];
+            let ids = file.get("eos_token_id").unwrap_or(&file["text_config"]["eos_token_id"]);
             serde_json::from_value(if ids.is_array() { ids.clone() } else { json!([ids]) }).ok()
         });
         Ok(Self {
@@ -70,6 +80,11 @@ impl Chat {
 
     pub fn specials(&self) -> &BTreeMap<String, u32> {
         &self.specials
+    }
+
+    pub(crate) fn special(&self, name: &str) -> Result<u32> {
+        let missing = || ModelError::Invalid(format!("the model's tokenizer has no special token {name}"));
+        self.specials.get(name).copied().ok_or_else(missing)
     }
 
     fn render(&self, messages: Value, add_generation_prompt: bool) -> Result<String> {

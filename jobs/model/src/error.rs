@@ -8,6 +8,9 @@ pub enum ModelError {
     /// The model's files are missing, damaged, or of a kind that isn't supported.
     #[error("{0}")]
     Invalid(String),
+    /// A clip that this model can't take.
+    #[error("{0}")]
+    Unfit(String),
     #[error(
         "{tokens} tokens of prompt and reply exceed the model's {limit}; lower video.maxFrames, video.maxPixelsPerFrame or sampling.maxNewTokens, or shorten the text"
     )]
@@ -16,6 +19,11 @@ pub enum ModelError {
     NotFinite,
     #[error(transparent)]
     Tensor(#[from] candle_core::Error),
+    #[error(transparent)]
+    Writing(#[from] std::io::Error),
+    /// From a caller's own [`crate::Sink`] or [`crate::Source`].
+    #[error(transparent)]
+    Caller(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl ModelError {

@@ -28,71 +28,70 @@ struct Shard {
     data_start: u64,
 }
 
-pub struct Weights {
+/// `STEM.safetensors`, or the files that `STEM.safetensors.index.json` names.
+pub struct TensorFiles {
     folder: PathBuf,
-    device: Device,
     tensors: BTreeMap<String, (Arc<Shard>, TensorInfo)>,
 }
 
-impl Weights {
-    pub fn of_model(folder: &Path, device: &Device) -> Result<Self> {
+impl TensorFiles {
+    pub fn open(folder: &Path, stem: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Index {
             weight_map: BTreeMap<String, String>,
         }
-        let shards: BTreeSet<_> = match read_optional_json::<Index>(&folder.join("model.safetensors.index.json"))? {
-            Some(index) => index.weight_map.into_values().collect(),
-            None => ["model.safetensors".to_owned()].into(),
-        };
-        Self::open(folder, shards, device)
-    }
-
-    pub fn open(folder: &Path, shards: impl IntoIterator<Item = String>, device: &Device) -> Result<Self> {
+        let shards: BTreeSet<_> =
+            match read_optional_json::<Index>(&folder.join(format!("{stem}.safetensors.index.json")))? {
+                Some(index) => index.weight_map.into_values().collect(),
+                None => [format!("{stem}.safetensors")].into(),
+            };
         let mut tensors = BTreeMap::new();
         for path in shards.into_iter().map(|name| folder.join(name)) {
             let (shard, header) = read_header(&path).map_err(|error| ModelError::in_file(&path, error))?;
             let shard = Arc::new(shard);
             tensors.extend(header.tensors().into_iter().map(|(name, info)| (name, (shard.clone(), info.clone()))));
         }
-        Ok(Self { folder: folder.to_owned(), device: device.clone(), tensors })
+        Ok(Self { folder: folder.to_owned(), tensors })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.tensors.keys().map(String::as_str)
     }
 
+    /// The first of the names that a tensor has, or else the first of all.
+    pub fn choose(&self, names: Vec<String>) -> String {
+        names.iter().find(|name| self.has(name)).or(names.first()).cloned().unwrap_or_default()
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.tensors.contains_key(name)
     }
 
-    /// As f32, whatever is stored.
-    pub fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+    fn find(&self, name: &str, shape: &[usize]) -> Result<(&Shard, &TensorInfo, DType)> {
         let missing = || ModelError::in_file(&self.folder, format!("no tensor is named {name}"));
         let (shard, info) = self.tensors.get(name).ok_or_else(missing)?;
-        if info.shape != shape {
-            let problem = format!("{name} has shape {:?}, but the model's configuration gives {shape:?}", info.shape);
-            return Err(ModelError::in_file(&shard.path, problem));
-        }
-        let (start, end) = info.data_offsets;
-        let mut bytes = vec![0; end - start];
-        let read = shard.file.read_exact_at(&mut bytes, shard.data_start + start as u64);
-        read.map_err(|error| ModelError::in_file(&shard.path, error))?;
-        Ok(Tensor::from_raw_buffer(&bytes, info.dtype.try_into()?, shape, &self.device)?.to_dtype(DType::F32)?)
+        let problem = match info.dtype.try_into() {
+            _ if info.shape != shape => {
+                format!("{name} has shape {:?}, but the model's configuration gives {shape:?}", info.shape)
+            }
+            Ok(dtype @ (DType::BF16 | DType::F16 | DType::F32 | DType::F64)) => return Ok((shard, info, dtype)),
+            _ => format!("{name} is stored as {:?}; use a model that isn't quantised", info.dtype),
+        };
+        Err(ModelError::in_file(&shard.path, problem))
     }
 
-    /// Several projections of one input as one layer. Each part is a name and its outputs.
-    pub fn fused(
-        &self,
-        ops: &crate::Ops,
-        parts: &[(String, usize)],
-        inputs: usize,
-    ) -> Result<reelproof_kernels::Linear> {
-        let stack = |suffix: &str, shape: &dyn Fn(usize) -> Vec<usize>| -> Result<Tensor> {
-            let tensors = parts.iter().map(|(name, outputs)| self.get(&format!("{name}.{suffix}"), &shape(*outputs)));
-            Ok(Tensor::cat(&tensors.collect::<Result<Vec<_>>>()?, 0)?)
-        };
-        let bias = self.has(&format!("{}.bias", parts[0].0)).then(|| stack("bias", &|outputs| vec![outputs]));
-        Ok(ops.linear(stack("weight", &|outputs| vec![outputs, inputs])?, bias.transpose()?)?)
+    /// The type that a tensor is stored in, if it is there with this shape.
+    pub fn check(&self, name: &str, shape: &[usize]) -> Result<DType> {
+        self.find(name, shape).map(|(_, _, dtype)| dtype)
+    }
+
+    /// In the type that it is stored in.
+    pub fn get(&self, name: &str, shape: &[usize], device: &Device) -> Result<Tensor> {
+        let (shard, TensorInfo { data_offsets: (start, end), .. }, dtype) = self.find(name, shape)?;
+        let mut bytes = vec![0; end - start];
+        let read = shard.file.read_exact_at(&mut bytes, shard.data_start + *start as u64);
+        read.map_err(|error| ModelError::in_file(&shard.path, error))?;
+        Ok(Tensor::from_raw_buffer(&bytes, dtype, shape, device)?)
     }
 }
 

@@ -1,26 +1,41 @@
-//! Video-language and text models: one decoder, a vision tower for each family, adapters and sampling.
+//! Video-language and text models over one set of layers, with adapters, sampling and the backward pass.
 
 mod adapter;
 mod architecture;
 mod chat;
-mod decoder;
 mod error;
+mod export;
 mod files;
+mod footprint;
+mod language;
 mod model;
+mod network;
+mod parameters;
 mod peft;
 mod policy;
+mod prompt;
+mod qwen;
 mod sampling;
+mod settings;
 mod smolvlm;
 mod training;
 mod vision;
+mod writer;
 
-pub use adapter::{Adapter, Gradients, TARGETS};
+pub use adapter::Adapter;
 pub use architecture::Architecture;
+pub use chat::Chat;
 pub use error::{ModelError, Result};
-pub use model::{Model, Prompt};
+pub use files::TensorFiles;
+pub use footprint::{Footprint, Hardware, Pace, Sizes, Trained, Workload};
+pub use model::Model;
+pub use network::Network;
+pub use parameters::{Gradients, Parameter, Sink, Source};
 pub use peft::{BaseName, PeftConfig};
 pub use policy::{Policy, Prefix};
-pub use reelproof_kernels::{Ops, Precision, Softmax};
+pub use prompt::Prompt;
+pub use reelproof_kernels::{Ops, Precision, Softmax, gpu};
 pub use sampling::{Completion, Request, Sampler};
 pub use training::TrainingPass;
-pub use vision::{Vision, Visual};
+pub use vision::{Content, Layout, PixelBudget, Vision, Visual};
+pub use writer::TensorWriter;

@@ -1,50 +1,74 @@
-//! A loaded model, and the prompts that it reads.
+//! An opened model. Its decoder and its tower are each loaded on first use, so what a job doesn't run costs no memory.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use candle_core::Tensor;
+use candle_core::{DType, Tensor};
+use reelproof_media::Clip;
 
-use crate::chat::{Chat, Piece};
-use crate::decoder::Decoder;
-use crate::files::Weights;
-use crate::{Architecture, ModelError, Ops, Result, Vision, Visual};
+use crate::chat::Chat;
+use crate::network::decoder::Decoder;
+use crate::network::tower::Tower;
+use crate::{
+    Adapter, Architecture, Content, Layout, ModelError, Network, Ops, Pace, Parameter, Result, TensorFiles, Visual,
+};
 
 pub struct Model {
-    pub(crate) decoder: Decoder,
+    pub architecture: Architecture,
+    pub pace: Pace,
+    pub(crate) folder: PathBuf,
     pub(crate) chat: Chat,
-    vision: Option<Box<dyn Vision>>,
+    pub(crate) files: TensorFiles,
+    ops: Ops,
     banned: Vec<u32>,
+    merged: Option<Adapter>,
+    decoder: OnceLock<Decoder>,
+    tower: OnceLock<Tower>,
 }
 
-pub struct Prompt {
-    pub tokens: Vec<u32>,
-    /// The tokens up to here are the same for every question about one clip. Zero without media.
-    pub media_end: usize,
-    features: Option<(u32, Tensor)>,
+/// Not `get_or_init`: a pool thread that loads may take up other work that needs the same cell, and deadlock.
+fn loaded<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(part) => Ok(part),
+        None => load().map(|part| cell.get_or_init(|| part)),
+    }
 }
 
 impl Model {
-    pub fn load(folder: &Path, ops: Ops) -> Result<Self> {
-        let (architecture, weights) = (Architecture::of(folder)?, Weights::of_model(folder, ops.device())?);
-        let (chat, decoder) =
-            rayon::join(|| Chat::load(folder), || Decoder::load(&weights, &architecture, ops.clone()));
-        let (chat, decoder) = (chat?, decoder?);
-        let (named, vocabulary) = (chat.vocabulary() as u32, decoder.config.vocabulary as u32);
+    /// Checks that every tensor is there, and reads none.
+    pub fn open(folder: &Path, ops: Ops) -> Result<Self> {
+        let (architecture, files, chat) =
+            (Architecture::of(folder)?, TensorFiles::open(folder, "model")?, Chat::load(folder)?);
+        let (named, vocabulary) = (chat.vocabulary() as u32, architecture.decoder.vocabulary() as u32);
         if chat.stops.iter().any(|&stop| stop >= vocabulary) || named > vocabulary {
             return Err(ModelError::in_file(folder, "its tokenizer or stop tokens exceed the model's vocab_size"));
         }
-        let vision = architecture.vision.map(|open| open(folder, &chat, &ops)).transpose()?;
-        let visual_tokens = vision.iter().flat_map(|vision| vision.visual_tokens()).copied();
-        Ok(Self { banned: visual_tokens.chain(named..vocabulary).collect(), decoder, chat, vision })
+        for Parameter { name, shape } in architecture.parameters(true) {
+            files.check(&files.choose(architecture.stored_names(&name)), &shape)?;
+        }
+        let is_visual = |name: &str| architecture.vision.as_ref().is_some_and(|vision| vision.is_visual(name));
+        let visual_tokens = chat.specials().iter().filter(|(name, _)| is_visual(name)).map(|(_, &token)| token);
+        Ok(Self {
+            banned: visual_tokens.chain(named..vocabulary).collect(),
+            pace: Pace::fastest(ops.device().is_cuda()),
+            folder: folder.to_owned(),
+            merged: None,
+            decoder: OnceLock::new(),
+            tower: OnceLock::new(),
+            architecture,
+            chat,
+            files,
+            ops,
+        })
+    }
+
+    /// The model whose own weights include the adapter.
+    pub fn merged_with(self, adapter: Adapter) -> Self {
+        Self { merged: Some(adapter), decoder: OnceLock::new(), ..self }
     }
 
     pub fn ops(&self) -> &Ops {
-        &self.decoder.ops
-    }
-
-    pub fn vision(&self) -> Result<&dyn Vision> {
-        let blind = || ModelError::Invalid("this model reads only text; use a video-language model".into());
-        self.vision.as_deref().ok_or_else(blind)
+        &self.ops
     }
 
     /// Tokens that are never sampled: visual markers, and padding of the vocabulary.
@@ -52,49 +76,49 @@ impl Model {
         &self.banned
     }
 
-    /// One user turn, with the media before the text.
-    pub fn prompt(&self, visual: Option<&Visual>, text: &str) -> Result<Prompt> {
-        let Some(visual) = visual else {
-            let pieces = self.chat.question(self.vision.is_some().then_some(&[]), text)?;
-            return Ok(Prompt { tokens: self.chat.encode(&pieces)?, media_end: 0, features: None });
-        };
-        let vision = self.vision()?;
-        let mut pieces = self.chat.question(Some(&[vision.content_part(visual)]), text)?;
-        let placeholder = vision.placeholder();
-        let dropped = || ModelError::Invalid("the model's chat template leaves out the media".into());
-        let place = pieces.iter().position(|piece| *piece == Piece::Special(placeholder)).ok_or_else(dropped)?;
-        pieces.splice(place..=place, vision.expand(visual)?);
-        let tokens = self.chat.encode(&pieces)?;
-        let media_end = tokens.iter().rposition(|&token| token == placeholder).ok_or_else(dropped)? + 1;
-        Ok(Prompt { tokens, media_end, features: Some((placeholder, visual.features.clone())) })
-    }
-
-    /// The tokens that say `text` after a prompt, through the stop token.
-    pub fn reply(&self, text: &str) -> Result<Vec<u32>> {
-        self.chat.reply(self.vision.is_some(), text)
-    }
-
-    /// The text before the stop token.
-    pub fn text(&self, tokens: &[u32]) -> Result<String> {
-        self.chat.decode(tokens)
-    }
-
-    pub fn check_length(&self, tokens: usize) -> Result<()> {
-        let limit = self.decoder.config.context;
-        if tokens > limit { Err(ModelError::TooLong { tokens, limit }) } else { Ok(()) }
-    }
-
-    /// The decoder's input for a prompt's first `count` tokens, which must take in all of its media.
-    pub(crate) fn embed(&self, prompt: &Prompt, count: usize) -> Result<Tensor> {
-        let tokens = &prompt.tokens[..count];
-        let text = self.decoder.embed(tokens)?;
-        let Some((placeholder, features)) = &prompt.features else { return Ok(text) };
-        let mut feature_rows = count as u32..;
-        let source = |(&token, row)| if token == *placeholder { feature_rows.next() } else { Some(row) };
-        let rows: Vec<u32> = tokens.iter().zip(0..).filter_map(source).collect();
-        if feature_rows.start as usize != count + features.dim(0)? {
-            return Err(candle_core::Error::msg("the prompt's placeholders don't match its features").into());
+    /// A parameter's values from the files, in any float type.
+    pub fn read(&self, Parameter { name, shape }: &Parameter) -> Result<Tensor> {
+        let stored =
+            self.files.get(&self.files.choose(self.architecture.stored_names(name)), shape, self.ops.device())?;
+        match self.merged.as_ref().and_then(|adapter| adapter.change_to(name)) {
+            Some(change) => Ok((stored.to_dtype(DType::F32)? + change?)?),
+            None => Ok(stored),
         }
-        Ok(Tensor::cat(&[&text, features], 0)?.index_select(&Tensor::new(rows, self.ops().device())?, 0)?)
+    }
+
+    fn load_decoder(&self) -> Result<Decoder> {
+        self.architecture.decoder.load(&self.ops, &|parameter| self.read(parameter))
+    }
+
+    fn load_tower(&self) -> Result<Tower> {
+        self.architecture.vision()?.tower().load(&self.ops, &|parameter| self.read(parameter))
+    }
+
+    pub(crate) fn decoder(&self) -> Result<&Decoder> {
+        loaded(&self.decoder, || self.load_decoder())
+    }
+
+    pub(crate) fn tower(&self) -> Result<&Tower> {
+        loaded(&self.tower, || self.load_tower())
+    }
+
+    /// A copy of the weights to train.
+    pub fn network(&self, with_tower: bool) -> Result<Network> {
+        let tower = (with_tower && self.architecture.sees()).then(|| self.load_tower()).transpose()?;
+        Ok(Network { decoder: self.load_decoder()?, tower })
+    }
+
+    /// For a clip that [`crate::Vision::resize`] has sized.
+    pub fn visual(&self, Clip { frames, timeline }: Clip) -> Result<Visual> {
+        let grid = self.architecture.vision()?.tower().geometry.grid(&frames);
+        Ok(Visual { layout: Layout { grid, timeline }, content: Content::Frames(Arc::new(frames)) })
+    }
+
+    /// The frozen tower's output.
+    pub fn features(&self, visual: &Visual) -> Result<Tensor> {
+        match &visual.content {
+            Content::Features(features) => Ok(features.clone()),
+            Content::Frames(frames) => self.ops.in_pool(|| self.tower()?.forward(frames, None)),
+        }
     }
 }

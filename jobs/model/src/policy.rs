@@ -1,16 +1,17 @@
-//! A model with an adapter, or none. Any number of policies share one copy of the base weights.
+//! A model's weights with an adapter, or none. Any number of policies share one copy of the base weights.
 
 use candle_core::Tensor;
-use reelproof_kernels::{Softmax, in_pool};
+use reelproof_kernels::Softmax;
 
-use crate::decoder::{Cache, Lane, Lora, Tape};
-use crate::{Adapter, Model, Prompt, Result};
-
-/// Branches are run together up to about this many tokens, which bounds a pass's memory.
-const TOKENS_AT_ONCE: usize = 320;
+use crate::network::decoder::{Cache, Decoder, Input, Lane, Lora, Tape};
+use crate::network::tower::{Piece, Tower};
+use crate::{Adapter, Content, Model, Network, Prompt, Result};
 
 pub struct Policy<'a> {
     pub(crate) model: &'a Model,
+    pub(crate) decoder: &'a Decoder,
+    /// One that is being trained.
+    pub(crate) tower: Option<&'a Tower>,
     pub(crate) lora: Option<Lora>,
 }
 
@@ -28,87 +29,155 @@ impl Prefix {
 
 impl Model {
     pub fn policy(&self, adapter: Option<&Adapter>) -> Result<Policy<'_>> {
-        Ok(Policy { model: self, lora: adapter.map(|adapter| self.decoder.lora(adapter)).transpose()? })
+        let decoder = self.decoder()?;
+        Ok(Policy {
+            model: self,
+            decoder,
+            tower: None,
+            lora: adapter.map(|adapter| decoder.lora(adapter)).transpose()?,
+        })
+    }
+
+    pub fn policy_of<'a>(&'a self, network: &'a Network) -> Policy<'a> {
+        Policy { model: self, decoder: &network.decoder, tower: network.tower.as_ref(), lora: None }
     }
 }
 
 impl Policy<'_> {
-    /// Computes the first `count` tokens. At least one must be left, since a prefix predicts nothing itself.
+    /// Computes the first `count` tokens, which must take in all of the media. At least one must be left, since a
+    /// prefix predicts nothing itself.
     pub fn prefix(&self, prompt: &Prompt, count: usize) -> Result<Prefix> {
-        self.taped_prefix(prompt, count, None)
+        self.taped_prefix(prompt, count, None, None)
     }
 
-    pub(crate) fn taped_prefix(&self, prompt: &Prompt, count: usize, tape: Option<&mut Tape>) -> Result<Prefix> {
-        self.model.check_length(prompt.tokens.len())?;
-        let (decoder, x) = (&self.model.decoder, self.model.embed(prompt, count)?);
-        let mut cache = decoder.cache();
-        in_pool(|| {
-            decoder.fill(x, &mut [Lane { rows: count, shared: None, own: &mut cache }], self.lora.as_ref(), tape)
+    pub(crate) fn taped_prefix(
+        &self,
+        prompt: &Prompt,
+        count: usize,
+        tape: Option<&mut Tape>,
+        tower_tape: Option<&mut Vec<Piece>>,
+    ) -> Result<Prefix> {
+        self.model.architecture.check_length(prompt.tokens.len())?;
+        let mut cache = self.decoder.cache();
+        self.decoder.ops.in_pool(|| {
+            let lanes = &mut [Lane { rows: count, shared: None, own: &mut cache }];
+            self.decoder.forward(self.embed(prompt, count, tower_tape)?, lanes, self.lora.as_ref(), tape)
         })?;
         Ok(Prefix { cache })
     }
 
+    fn embed<'a>(&self, prompt: &'a Prompt, count: usize, tower_tape: Option<&mut Vec<Piece>>) -> Result<Input<'a>> {
+        let (tokens, hidden) = (&prompt.tokens[..count], self.decoder.spec.hidden());
+        let text = self.decoder.text(tokens)?;
+        let Some((placeholder, visual)) = &prompt.visual else { return Ok(text) };
+        let features = match (&visual.content, self.tower) {
+            (Content::Frames(frames), Some(tower)) => tower.forward(frames, tower_tape)?,
+            _ => self.model.features(visual)?,
+        };
+        let mut feature_rows = count as u32..;
+        let source = |(&token, row)| if token == *placeholder { feature_rows.next() } else { Some(row) };
+        let rows = Tensor::from_iter(tokens.iter().zip(0..).filter_map(source), features.device())?;
+        if feature_rows.start as usize != count + features.dim(0)? {
+            return Err(candle_core::Error::msg("the prompt's placeholders don't match its features").into());
+        }
+        let place = |level: usize, text: &Tensor| {
+            Tensor::cat(&[text, &features.narrow(1, level * hidden, hidden)?.contiguous()?], 0)?.index_select(&rows, 0)
+        };
+        let deep = (1..features.dim(1)? / hidden).map(|level| place(level, &text.x.zeros_like()?));
+        Ok(Input {
+            deep: deep.collect::<candle_core::Result<_>>()?,
+            x: place(0, &text.x)?,
+            positions: &prompt.positions,
+        })
+    }
+
     /// Feeds each sequence more tokens, and returns the logits that follow each one's last.
-    pub(crate) fn step(&self, lanes: &mut [Lane], tokens: &[u32]) -> Result<Vec<Vec<f32>>> {
-        let decoder = &self.model.decoder;
-        let hidden = decoder.forward(decoder.embed(tokens)?, lanes, self.lora.as_ref(), None)?;
-        let last_rows = lanes.iter().scan(0, |end, lane| {
-            *end += lane.rows as u32;
-            Some(*end - 1)
-        });
-        let last = hidden.index_select(&Tensor::from_iter(last_rows, hidden.device())?, 0)?;
-        Ok(decoder.head.forward(&last)?.to_vec2()?)
+    pub(crate) fn step(&self, lanes: &mut [Lane], tokens: &[u32]) -> Result<Tensor> {
+        let mut x = self.decoder.forward(self.decoder.text(tokens)?, lanes, self.lora.as_ref(), None)?;
+        if tokens.len() > lanes.len() {
+            let last_rows = lanes.iter().scan(0, |end, lane| {
+                *end += lane.rows as u32;
+                Some(*end - 1)
+            });
+            x = x.index_select(&Tensor::from_iter(last_rows, x.device())?, 0)?;
+        }
+        Ok(self.decoder.ends.head.forward(&self.decoder.ends.final_norm.forward(&x)?)?)
     }
 
     /// The logits of the token that follows each continuation of `prefix`.
-    pub fn next_logits(&self, prefix: &Prefix, continuations: &[&[u32]]) -> Result<Vec<Vec<f32>>> {
-        let rows = continuations.iter().map(|tokens| tokens.len());
-        self.model.check_length(prefix.cache.tokens + rows.clone().max().unwrap_or(0))?;
-        let mut caches = self.caches(continuations.len());
-        in_pool(|| self.step(&mut branches(prefix, &mut caches, rows), &continuations.concat()))
+    pub fn next_logits(&self, prefix: &Prefix, continuations: &[&[u32]]) -> Result<Tensor> {
+        let mut logits = Vec::new();
+        for continuations in self.batches(continuations) {
+            let rows = continuations.iter().map(|tokens| tokens.len());
+            self.model.architecture.check_length(prefix.cache.tokens + rows.clone().max().unwrap_or(0))?;
+            let mut caches = self.caches(continuations.len());
+            logits.push(
+                self.decoder
+                    .ops
+                    .in_pool(|| self.step(&mut lanes(prefix, &mut caches, rows), &continuations.concat()))?,
+            );
+        }
+        Ok(Tensor::cat(&logits, 0)?)
     }
 
     /// The log-probability of every token of each reply to `prompt`.
     pub fn log_probs(&self, prompt: &Prompt, replies: &[&[u32]], softmax: Softmax) -> Result<Vec<Vec<f32>>> {
-        let prefix = self.prefix(prompt, prompt.tokens.len() - 1)?;
+        let (prefix, Decoder { ops, ends, .. }) = (self.prefix(prompt, prompt.tokens.len() - 1)?, self.decoder);
         let mut all = Vec::new();
-        for replies in batches(replies) {
-            let mut caches = self.caches(replies.len());
-            let mut lanes = branches(&prefix, &mut caches, replies.iter().map(|reply| reply.len()));
-            all.extend(in_pool(|| self.score(prompt, replies, &mut lanes, softmax, None))?.0);
+        for replies in self.batches(replies) {
+            let (flat, _) = ops.in_pool(|| -> Result<_> {
+                let branches = self.branches(prompt, &prefix, replies, None)?;
+                Ok(ops.log_probs(
+                    &ends.final_norm.forward(&branches.output)?,
+                    &ends.head,
+                    &replies.concat(),
+                    softmax,
+                    false,
+                )?)
+            })?;
+            all.extend(by_reply(&flat, replies).map(<[f32]>::to_vec));
         }
         Ok(all)
     }
 
     /// Each branch starts with the prompt's last token, so that its own rows predict all of its reply.
-    /// With a tape, also returns each log-probability's gradient with respect to its hidden state.
-    pub(crate) fn score(
+    pub(crate) fn branches(
         &self,
         prompt: &Prompt,
+        prefix: &Prefix,
         replies: &[&[u32]],
-        lanes: &mut [Lane],
-        softmax: Softmax,
         tape: Option<&mut Tape>,
-    ) -> Result<(Vec<Vec<f32>>, Option<Tensor>)> {
-        let (decoder, with_gradient) = (&self.model.decoder, tape.is_some());
-        let mut inputs = Vec::new();
+    ) -> Result<Branches> {
+        let (mut tokens, mut caches) = (Vec::new(), self.caches(replies.len()));
         for reply in replies {
-            self.model.check_length(prompt.tokens.len() + reply.len())?;
-            inputs.extend(prompt.tokens.last().into_iter().chain(*reply).take(reply.len()));
+            self.model.architecture.check_length(prompt.tokens.len() + reply.len())?;
+            tokens.extend(prompt.tokens.last().into_iter().chain(*reply).take(reply.len()));
         }
-        let hidden = decoder.forward(decoder.embed(&inputs)?, lanes, self.lora.as_ref(), tape)?;
-        let (flat, gradient) =
-            decoder.ops.log_probs(&hidden, &decoder.head, &replies.concat(), softmax, with_gradient)?;
-        let mut flat = flat.into_iter();
-        Ok((replies.iter().map(|reply| flat.by_ref().take(reply.len()).collect()).collect(), gradient))
+        let lanes = &mut lanes(prefix, &mut caches, replies.iter().map(|reply| reply.len()));
+        let output = self.decoder.forward(self.decoder.text(&tokens)?, lanes, self.lora.as_ref(), tape)?;
+        Ok(Branches { tokens, caches, output })
     }
 
-    pub(crate) fn caches(&self, count: usize) -> Vec<Cache> {
-        (0..count).map(|_| self.model.decoder.cache()).collect()
+    fn caches(&self, count: usize) -> Vec<Cache> {
+        (0..count).map(|_| self.decoder.cache()).collect()
+    }
+
+    /// Micro-batches of about equal size.
+    pub(crate) fn batches<'a, 'b>(&self, replies: &'a [&'b [u32]]) -> std::slice::Chunks<'a, &'b [u32]> {
+        let longest = replies.iter().map(|reply| reply.len()).max().unwrap_or(1);
+        let count = replies.len().div_ceil(self.model.pace.replies_at_once(longest));
+        replies.chunks(replies.len().div_ceil(count.max(1)).max(1))
     }
 }
 
-pub(crate) fn branches<'a>(
+/// Some replies that have been run together.
+pub(crate) struct Branches {
+    pub tokens: Vec<u32>,
+    pub caches: Vec<Cache>,
+    pub output: Tensor,
+}
+
+pub(crate) fn lanes<'a>(
     prefix: &'a Prefix,
     caches: &'a mut [Cache],
     rows: impl Iterator<Item = usize>,
@@ -116,8 +185,6 @@ pub(crate) fn branches<'a>(
     caches.iter_mut().zip(rows).map(|(own, rows)| Lane { rows, shared: Some(&prefix.cache), own }).collect()
 }
 
-pub(crate) fn batches<'a, 'b>(replies: &'a [&'b [u32]]) -> impl Iterator<Item = &'a [&'b [u32]]> {
-    let longest = replies.iter().map(|reply| reply.len()).max().unwrap_or(1);
-    let count = replies.len().div_ceil((TOKENS_AT_ONCE / longest).max(1));
-    replies.chunks(replies.len().div_ceil(count.max(1)).max(1))
+pub(crate) fn by_reply<'a>(mut flat: &'a [f32], replies: &[&[u32]]) -> impl Iterator<Item = &'a [f32]> {
+    replies.iter().filter_map(move |reply| flat.split_off(..reply.len()))
 }

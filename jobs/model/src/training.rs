@@ -1,24 +1,35 @@
 //! The gradient of a loss over several replies to one prompt, with the prompt computed once in each direction.
+//!
+//! Under LoRA, each micro-batch of replies goes back through the decoder on its own. Under full tuning they all wait
+//! for the prompt and go with it, block by block, so that a block's large gradient is handed on once and then freed.
 
-use candle_core::Tensor;
-use reelproof_kernels::{Softmax, in_pool};
+use candle_core::{DType, Tensor};
+use reelproof_kernels::Softmax;
 
-use crate::decoder::{Lane, Tape, Upstream};
-use crate::policy::{batches, branches};
-use crate::{Gradients, Policy, Prefix, Prompt, Result};
+use crate::network::decoder::{Decoder, Lane, Tape};
+use crate::network::tower::Piece;
+use crate::parameters::accumulate;
+use crate::policy::{Branches, by_reply, lanes};
+use crate::{Gradients, Policy, Prefix, Prompt, Result, Sink};
 
 pub struct TrainingPass<'a> {
     policy: &'a Policy<'a>,
     prompt: &'a Prompt,
     prefix: Prefix,
     tape: Tape,
+    tower_tape: Vec<Piece>,
+    /// For each block, the gradient of the prefix's keys and values so far.
+    from_branches: Vec<Option<Tensor>>,
+    /// The gradients of the terms that the prefix's first blocks took from the tower, from the last.
+    d_deep: Vec<Option<Tensor>>,
 }
 
 impl Policy<'_> {
     pub fn training_pass<'a>(&'a self, prompt: &'a Prompt) -> Result<TrainingPass<'a>> {
-        let mut tape = Tape::default();
-        let prefix = self.taped_prefix(prompt, prompt.tokens.len() - 1, Some(&mut tape))?;
-        Ok(TrainingPass { policy: self, prompt, prefix, tape })
+        let (mut tape, mut tower_tape) = (Tape::new(self.model.pace.recompute), Vec::new());
+        let prefix = self.taped_prefix(prompt, prompt.tokens.len() - 1, Some(&mut tape), Some(&mut tower_tape))?;
+        let from_branches = vec![None; self.decoder.spec.blocks.len()];
+        Ok(TrainingPass { policy: self, prompt, prefix, tape, tower_tape, from_branches, d_deep: Vec::new() })
     }
 }
 
@@ -28,42 +39,122 @@ impl TrainingPass<'_> {
         &self.prefix
     }
 
-    /// Adds the loss's gradient to `sum`. `slopes` gets a reply's index and the log-probabilities of its tokens,
+    /// Hands `sink` the loss's gradient. `slopes` gets a reply's index and the log-probabilities of its tokens,
     /// and returns the loss's derivative with respect to each.
     pub fn backward(
-        self,
+        mut self,
         replies: &[&[u32]],
         softmax: Softmax,
         mut slopes: impl FnMut(usize, &[f32]) -> Vec<f32> + Send,
-        sum: &mut Gradients,
+        sink: &mut dyn Sink,
     ) -> Result<()> {
-        let Self { policy, prompt, mut prefix, tape: prefix_tape } = self;
-        let (decoder, no_adapter) = (&policy.model.decoder, || candle_core::Error::msg("training needs an adapter"));
-        let lora = policy.lora.as_ref().ok_or_else(no_adapter)?;
-        in_pool(|| {
-            let (mut from_branches, mut indices) = (Vec::<Tensor>::new(), 0..);
-            for replies in batches(replies) {
-                let (mut caches, mut tape) = (policy.caches(replies.len()), Tape::default());
-                let mut lanes = branches(&prefix, &mut caches, replies.iter().map(|reply| reply.len()));
-                let (log_probs, directions) = policy.score(prompt, replies, &mut lanes, softmax, Some(&mut tape))?;
-                let each = log_probs.iter().zip(&mut indices).flat_map(|(log_probs, index)| slopes(index, log_probs));
-                let slopes: Vec<f32> = each.collect();
-                let Some(directions) = directions.filter(|_| slopes.iter().any(|&slope| slope != 0.0)) else {
-                    continue;
+        let policy = self.policy;
+        policy.decoder.ops.in_pool(|| {
+            let (mut waiting, mut of_ends, mut indices) = (Vec::new(), Gradients::default(), 0..);
+            for replies in policy.batches(replies) {
+                let slopes = |flat: &[f32]| {
+                    by_reply(flat, replies)
+                        .zip(&mut indices)
+                        .flat_map(|(log_probs, index)| slopes(index, log_probs))
+                        .collect()
                 };
-                let d_hidden = directions.broadcast_mul(&Tensor::new(slopes, directions.device())?.unsqueeze(1)?)?;
-                let mut found = decoder.backward(tape, &lanes, lora, Upstream::Hidden(&d_hidden))?;
-                sum.add(found.factors)?;
-                for (new, old) in found.shared.iter_mut().zip(&from_branches) {
-                    *new = (&*new + old)?;
+                waiting.extend(self.start_back(replies, softmax, slopes, &mut of_ends)?);
+                if policy.lora.is_some() {
+                    self.walk(&mut std::mem::take(&mut waiting), false, sink)?;
                 }
-                from_branches = found.shared;
             }
-            if from_branches.is_empty() {
+            if waiting.is_empty() && self.from_branches[0].is_none() {
                 return Ok(());
             }
-            let lanes = [Lane { rows: prefix.cache.tokens, shared: None, own: &mut prefix.cache }];
-            sum.add(decoder.backward(prefix_tape, &lanes, lora, Upstream::KeyValues(&from_branches))?.factors)
+            let tied = of_ends.0.remove(&policy.decoder.spec.embeddings.name);
+            sink.take(of_ends)?;
+            self.walk(&mut waiting, true, sink)?;
+            if policy.lora.is_some() { Ok(()) } else { self.finish_inputs(waiting, tied, sink) }
         })
+    }
+
+    /// Runs a micro-batch and takes it back to the last block's output, unless the loss doesn't depend on it.
+    fn start_back(
+        &self,
+        replies: &[&[u32]],
+        softmax: Softmax,
+        slopes: impl FnOnce(&[f32]) -> Vec<f32>,
+        found: &mut Gradients,
+    ) -> Result<Option<(Branches, Tape)>> {
+        let (Decoder { ops, ends, spec, .. }, adapted) = (self.policy.decoder, self.policy.lora.is_some());
+        let (mut tape, targets) = (Tape::new(self.policy.model.pace.recompute), replies.concat());
+        let branches = self.policy.branches(self.prompt, &self.prefix, replies, Some(&mut tape))?;
+        let hidden = ends.final_norm.forward(&branches.output)?;
+        let (log_probs, directions) = ops.log_probs(&hidden, &ends.head, &targets, softmax, adapted)?;
+        let slopes = slopes(&log_probs);
+        if slopes.iter().all(|&slope| slope == 0.0) {
+            return Ok(None);
+        }
+        let d_hidden = match directions {
+            Some(directions) => directions.broadcast_mul(&Tensor::new(slopes, ops.device())?.unsqueeze(1)?)?,
+            None => {
+                let (d_hidden, d_head) = ops.log_probs_backward(&hidden, &ends.head, &targets, softmax, &slopes)?;
+                found.add(&spec.head.name, d_head).map(|()| d_hidden)?
+            }
+        };
+        tape.dx = Some(ends.final_norm.backward(&branches.output, &d_hidden, None, (!adapted).then_some(found))?);
+        Ok(Some((branches, tape)))
+    }
+
+    fn walk(&mut self, micro_batches: &mut [(Branches, Tape)], with_prefix: bool, sink: &mut dyn Sink) -> Result<()> {
+        let (decoder, lora) = (self.policy.decoder, self.policy.lora.as_ref());
+        let levels = self.policy.tower.filter(|_| !self.tower_tape.is_empty()).map_or(0, |tower| tower.deep_levels());
+        for (index, from_branches) in self.from_branches.iter_mut().enumerate().rev() {
+            let mut found = Gradients::default();
+            for (Branches { caches, .. }, tape) in micro_batches.iter_mut() {
+                let rows: Vec<_> = caches.iter().map(|cache| cache.tokens).collect();
+                let shared =
+                    decoder.step_back(tape, &lanes(&self.prefix, caches, rows.into_iter()), lora, None, &mut found)?;
+                shared.into_iter().try_for_each(|shared| accumulate(from_branches, shared))?;
+            }
+            if with_prefix {
+                self.d_deep.extend((index < levels).then(|| self.tape.dx.clone()));
+                let lanes = [Lane { rows: self.prefix.cache.tokens, shared: None, own: &mut self.prefix.cache }];
+                decoder.step_back(&mut self.tape, &lanes, lora, from_branches.take(), &mut found)?;
+            }
+            sink.take(found)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the gradient of the first block's input on to the embeddings and the tower.
+    fn finish_inputs(
+        &mut self,
+        micro_batches: Vec<(Branches, Tape)>,
+        tied: Option<Tensor>,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let Decoder { spec, ops, .. } = self.policy.decoder;
+        let mut tokens = self.prompt.tokens[..self.prefix.cache.tokens].to_vec();
+        let mut dx = Vec::from_iter(self.tape.dx.take());
+        for (branches, tape) in micro_batches {
+            tokens.extend(branches.tokens);
+            dx.extend(tape.dx);
+        }
+        let (dx, placeholder) = (Tensor::cat(&dx, 0)?, self.prompt.visual.as_ref().map(|&(token, _)| token));
+        let (visual, mut text): (Vec<u32>, Vec<u32>) =
+            (0..tokens.len() as u32).partition(|&row| Some(tokens[row as usize]) == placeholder);
+        text.retain(|&row| Some(tokens[row as usize]) != spec.padding);
+
+        let d_table = tied.map_or_else(|| Tensor::zeros(&spec.embeddings.shape[..], DType::F32, ops.device()), Ok)?;
+        let ids = Tensor::from_iter(text.iter().map(|&row| tokens[row as usize]), ops.device())?;
+        let d_embeddings = d_table.index_add(&ids, &dx.index_select(&Tensor::new(text, ops.device())?, 0)?, 0)?;
+        drop(d_table);
+        sink.take(Gradients([(spec.embeddings.name.clone(), d_embeddings)].into()))?;
+
+        let Some(tower) = self.policy.tower.filter(|_| !self.tower_tape.is_empty()) else { return Ok(()) };
+        let rows = Tensor::new(visual, ops.device())?;
+        let mut levels = vec![dx.index_select(&rows, 0)?];
+        for _ in 0..tower.deep_levels() {
+            levels.push(
+                self.d_deep.pop().flatten().map_or_else(|| levels[0].zeros_like(), |dx| dx.index_select(&rows, 0))?,
+            );
+        }
+        tower.backward(std::mem::take(&mut self.tower_tape), &Tensor::cat(&levels, 1)?, sink)
     }
 }

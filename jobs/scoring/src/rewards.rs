@@ -2,6 +2,7 @@
 
 use reelproof_data::Row;
 use reelproof_spec::{PromptStyle, Result, Rewards};
+use serde::{Deserialize, Serialize};
 
 use crate::{Judge, Verdict, is_well_formed, judge_prompt, mark, reasoning_of};
 
@@ -15,7 +16,7 @@ pub struct Reply {
 }
 
 /// One reply's terms before their weights, and their weighted sum.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Terms {
     pub accuracy: f64,
     pub format: f64,

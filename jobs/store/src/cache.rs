@@ -3,23 +3,24 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use crate::access::{user_cache, variable};
 
 const DEFAULT_BYTES: u64 = 4 << 30;
 
+#[derive(Clone)]
 pub struct Cache {
     folder: PathBuf,
     most_bytes: u64,
     /// How much more may be written before the folder is measured again.
-    room: Mutex<u64>,
+    room: Arc<Mutex<u64>>,
 }
 
 impl Cache {
     pub fn new(folder: PathBuf, most_bytes: u64) -> Self {
-        Self { folder, most_bytes, room: Mutex::new(0) }
+        Self { folder, most_bytes, room: Arc::default() }
     }
 
     /// In `REELPROOF_CACHE`, or else in the user's cache folder.

@@ -35,6 +35,20 @@ impl Entry {
     }
 }
 
+/// One of the writers of a commit. All have the same attempt, and their files' names differ.
+#[derive(Clone)]
+pub struct Part {
+    pub attempt: String,
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Part {
+    pub fn new_attempt() -> String {
+        format!("{:016x}", rand::random::<u64>())
+    }
+}
+
 pub struct Commit {
     place: Place,
     manifest: Manifest,
@@ -42,38 +56,50 @@ pub struct Commit {
 
 impl Commit {
     pub fn find(place: &Place) -> Result<Option<Self>> {
-        let file = place.join(MANIFEST);
-        let bytes = match file.read(None) {
-            Err(failure) if failure.reason == Reason::InputNotFound => return Ok(None),
-            other => other?,
-        };
-        Ok(Some(Self { place: place.clone(), manifest: parse_stored(&file.uri(), &bytes, VERSION)? }))
+        Ok(read_manifest(&place.join(MANIFEST))?.map(|manifest| Self { place: place.clone(), manifest }))
     }
 
     /// The files go first, under a prefix of their own, and then the manifest. Returns the commit that won.
     pub fn write(place: &Place, folder: &Path, details: Value) -> Result<Self> {
-        let attempt = format!("{:016x}", rand::random::<u64>());
-        let mut own = Self {
-            place: place.clone(),
-            manifest: Manifest { version: VERSION, attempt, files: BTreeMap::new(), details },
-        };
-        for entry in std::fs::read_dir(folder)? {
-            let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
-            own.folder().join(&name).upload(&path)?;
-            own.manifest.files.insert(name, Entry::of(&path)?);
+        let attempt = Part::new_attempt();
+        let files = upload(folder, &place.join(&attempt))?;
+        Self::seal(place, Manifest { version: VERSION, attempt, files, details })
+    }
+
+    /// As [`Self::write`], for one of several writers. Each lists its files when they are stored, and whoever then
+    /// finds every list writes the manifest. The others get None.
+    pub fn write_part(place: &Place, folder: &Path, details: Value, part: &Part) -> Result<Option<Self>> {
+        let shared = place.join(&part.attempt);
+        let mut manifest =
+            Manifest { version: VERSION, attempt: part.attempt.clone(), files: upload(folder, &shared)?, details };
+        let list = |index: usize| shared.join(&format!("part-{index}.json"));
+        if part.count > 1 {
+            list(part.index).create(serde_json::json!(manifest).to_string().as_bytes())?;
         }
-        if place.join(MANIFEST).create(format!("{:#}\n", serde_json::json!(own.manifest)).as_bytes())? {
-            return Ok(own);
+        for index in (0..part.count).filter(|&index| index != part.index) {
+            let Some(other) = read_manifest(&list(index))? else { return Ok(None) };
+            manifest.files.extend(other.files);
+        }
+        Self::seal(place, manifest).map(Some)
+    }
+
+    fn seal(place: &Place, manifest: Manifest) -> Result<Self> {
+        if place.join(MANIFEST).create(format!("{:#}\n", serde_json::json!(manifest)).as_bytes())? {
+            return Ok(Self { place: place.clone(), manifest });
         }
         let vanished = || {
             Reason::StorageUnavailable.because(format!("{} is being changed by another writer; try again", place.uri()))
         };
         let winner = Self::find(place)?.ok_or_else(vanished)?;
         // The manifest that is there may be our own, sent twice.
-        if winner.manifest.attempt != own.manifest.attempt {
-            own.delete_files()?;
+        if winner.manifest.attempt != manifest.attempt {
+            empty(&place.join(&manifest.attempt))?;
         }
         Ok(winner)
+    }
+
+    pub fn attempt(&self) -> &str {
+        &self.manifest.attempt
     }
 
     pub fn folder(&self) -> Place {
@@ -94,9 +120,9 @@ impl Commit {
         Ok(true)
     }
 
-    /// Copies the files into `folder`, checking each against its hash.
-    pub fn download(&self, folder: &Path) -> Result<()> {
-        for (name, entry) in &self.manifest.files {
+    /// Puts the wanted files into `folder`, checking each against its hash.
+    pub fn download(&self, folder: &Path, wanted: impl Fn(&str) -> bool) -> Result<()> {
+        for (name, entry) in self.manifest.files.iter().filter(|(name, _)| wanted(name)) {
             let source = self.folder().join(name);
             let damaged =
                 || Reason::StorageDamaged.because(format!("{} is missing or doesn't match its hash", source.uri()));
@@ -106,7 +132,7 @@ impl Commit {
             if name.contains('/') || Entry::of(file.path())? != *entry {
                 return Err(damaged());
             }
-            std::fs::copy(file.path(), folder.join(name))?;
+            file.keep_as(&folder.join(name))?;
         }
         Ok(())
     }
@@ -116,12 +142,30 @@ impl Commit {
         place.join(MANIFEST).delete()
     }
 
-    pub fn delete(self) -> Result<()> {
-        Self::retract(&self.place)?;
-        self.delete_files()
+    /// Deletes the manifest, if there is one, and then the files of every attempt.
+    pub fn remove(place: &Place) -> Result<()> {
+        Self::retract(place)?;
+        place.list()?.iter().try_for_each(|attempt| empty(&place.join(attempt)))
     }
+}
 
-    fn delete_files(&self) -> Result<()> {
-        self.manifest.files.keys().try_for_each(|name| self.folder().join(name).delete())
+fn read_manifest(file: &Place) -> Result<Option<Manifest>> {
+    match file.read(None) {
+        Err(failure) if failure.reason == Reason::InputNotFound => Ok(None),
+        other => parse_stored(&file.uri(), &other?, VERSION).map(Some),
     }
+}
+
+fn upload(folder: &Path, to: &Place) -> Result<BTreeMap<String, Entry>> {
+    let mut files = BTreeMap::new();
+    for entry in std::fs::read_dir(folder)? {
+        let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
+        to.join(&name).upload(&path)?;
+        files.insert(name, Entry::of(&path)?);
+    }
+    Ok(files)
+}
+
+fn empty(folder: &Place) -> Result<()> {
+    folder.list()?.iter().try_for_each(|name| folder.join(name).delete())
 }

@@ -6,18 +6,28 @@ mod checkpoints;
 mod commit;
 mod hub;
 mod local;
+mod multipart;
 mod place;
 mod s3;
 
 pub use access::{Access, Secrets};
 pub use cache::Cache;
-pub use checkpoints::Checkpoints;
-pub use commit::Commit;
+pub use checkpoints::{Checkpoints, Downloaded};
+pub use commit::{Commit, Part};
 pub use place::{LocalFile, Place, Stamp};
 
 /// A short name for some content.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     blake3::hash(bytes.as_ref()).to_hex()[..32].to_owned()
+}
+
+/// The same for the content of some files, end to end.
+pub fn digest_files(paths: &[std::path::PathBuf]) -> std::io::Result<String> {
+    let mut hasher = blake3::Hasher::new();
+    for path in paths {
+        hasher.update_reader(std::fs::File::open(path)?)?;
+    }
+    Ok(hasher.finalize().to_hex()[..32].to_owned())
 }
 
 /// Parses a stored document, which carries the version of its format.

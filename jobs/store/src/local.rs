@@ -41,13 +41,13 @@ pub fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
-/// Returns once the file and its name are on the disk, or false if the name is taken.
-fn write_new(path: &str, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<bool> {
+/// Returns once the file and its name are on the disk, or false if the name is taken and may not be replaced.
+fn write_whole(path: &str, replace: bool, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<bool> {
     let attempt = |path: &Path| {
         let mut draft = draft_of(path)?;
         write(draft.as_file_mut())?;
         draft.as_file().sync_all()?;
-        match draft.persist_noclobber(path) {
+        match if replace { draft.persist(path) } else { draft.persist_noclobber(path) } {
             Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists => return Ok(false),
             other => other?,
         };
@@ -70,7 +70,11 @@ impl Backend for Local {
     fn list(&self, key: &str) -> Result<Vec<String>> {
         let names =
             |entries: fs::ReadDir| entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect();
-        Ok(optional(key, fs::read_dir(key).and_then(names))?.unwrap_or_default())
+        match fs::read_dir(key).and_then(names) {
+            // As in a bucket, a file has nothing inside it.
+            Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(Vec::new()),
+            other => Ok(optional(key, other)?.unwrap_or_default()),
+        }
     }
 
     fn fetch(&self, key: &str, expected: Option<&Stamp>) -> Result<LocalFile> {
@@ -82,14 +86,11 @@ impl Backend for Local {
     }
 
     fn upload(&self, key: &str, file: &Path) -> Result<()> {
-        match write_new(key, |out| io::copy(&mut File::open(file)?, out).map(drop))? {
-            true => Ok(()),
-            false => Err(failure(key, ErrorKind::AlreadyExists.into())),
-        }
+        write_whole(key, true, |out| io::copy(&mut File::open(file)?, out).map(drop)).map(drop)
     }
 
     fn create(&self, key: &str, bytes: &[u8]) -> Result<bool> {
-        write_new(key, |out| out.write_all(bytes))
+        write_whole(key, false, |out| out.write_all(bytes))
     }
 
     fn delete(&self, key: &str) -> Result<()> {

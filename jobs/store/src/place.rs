@@ -22,6 +22,13 @@ pub enum LocalFile {
 }
 
 impl LocalFile {
+    /// Gives the file another name without copying it, in the temporary folder.
+    pub fn keep_as(self, name: &Path) -> std::io::Result<()> {
+        match self {
+            Self::Lasting(path) => std::os::unix::fs::symlink(path, name),
+            Self::Temporary(path) => path.persist(name).map_err(|failed| failed.error),
+        }
+    }
     pub fn path(&self) -> &Path {
         match self {
             Self::Lasting(path) => path,

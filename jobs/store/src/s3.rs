@@ -17,7 +17,7 @@ use reelproof_spec::{Failure, Reason, Result};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::place::{Backend, changed, not_found};
-use crate::{LocalFile, Stamp};
+use crate::{LocalFile, Stamp, multipart};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("threads can be started")
@@ -62,7 +62,7 @@ fn status<E>(error: &SdkError<E, HttpResponse>) -> Option<u16> {
 }
 
 impl Bucket {
-    fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
+    pub fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
         &self,
         key: &str,
         error: SdkError<E, HttpResponse>,
@@ -81,7 +81,7 @@ impl Bucket {
         }
     }
 
-    fn unavailable(&self, key: &str, error: &(dyn std::error::Error + 'static)) -> Failure {
+    pub fn unavailable(&self, key: &str, error: &(dyn std::error::Error + 'static)) -> Failure {
         let causes: Vec<_> =
             std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
         Reason::StorageUnavailable.because(format!(
@@ -138,6 +138,10 @@ impl Backend for Bucket {
     }
 
     fn upload(&self, key: &str, file: &Path) -> Result<()> {
+        let size = std::fs::metadata(file)?.len();
+        if size > multipart::PART_BYTES {
+            return RUNTIME.block_on(self.upload_in_parts(key, file, size));
+        }
         let body = ByteStream::read_from().path(file).buffer_size(1 << 20).build();
         let body = RUNTIME.block_on(body).map_err(|error| self.unavailable(key, &error))?;
         let sent = RUNTIME.block_on(self.client.put_object().bucket(&self.name).key(key).body(body).send());

@@ -1,7 +1,7 @@
 //! The same checks for a local folder and, on request, a bucket.
 
 use reelproof_spec::{Common, Reason};
-use reelproof_store::{Access, Cache, Checkpoints, Commit, Place, Secrets};
+use reelproof_store::{Access, Cache, Checkpoints, Commit, Part, Place, Secrets};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -26,26 +26,60 @@ fn one_writer_wins_whole(place: &Place) {
     });
     let (winner, folder) = (commits[0].details(), tempfile::tempdir().unwrap());
     assert!(commits.iter().all(|commit| commit.details() == winner));
-    Commit::find(place).unwrap().unwrap().download(folder.path()).unwrap();
+    Commit::find(place).unwrap().unwrap().download(folder.path(), |_| true).unwrap();
     assert_eq!(content(&folder), [winner.to_string(), winner.to_string()]);
     assert_eq!(place.list().unwrap().len(), 2, "the losers' files are gone");
 }
 
+fn newest(checkpoints: &Checkpoints) -> Option<[String; 2]> {
+    let download = |step| checkpoints.download(step, |_, _| true).unwrap();
+    checkpoints.steps_from_newest().unwrap().into_iter().find_map(download).map(|found| content(&found.folder))
+}
+
+fn alone() -> Part {
+    Part { attempt: Part::new_attempt(), index: 0, count: 1 }
+}
+
+fn a_checkpoint_exists_once_every_rank_of_one_attempt_has_saved(place: &Place) {
+    let checkpoints = Checkpoints { place: place.clone(), keep: 1 };
+    let save = |step: u64, attempt: &str, index: usize| {
+        let folder = files_holding(attempt);
+        std::fs::remove_file(folder.path().join(["a", "b ü+c"][index])).unwrap();
+        checkpoints.save(step, folder.path(), &Part { attempt: attempt.into(), index, count: 2 }).unwrap();
+    };
+    save(1, "dead", 0);
+    save(2, "first", 0);
+    save(2, "second", 1);
+    assert_eq!(newest(&checkpoints), None);
+    save(2, "second", 0);
+    save(2, "first", 1);
+    assert_eq!(newest(&checkpoints).unwrap(), ["second", "second"]);
+    assert!(place.join("0000000001/dead").list().unwrap().is_empty());
+}
+
+fn a_file_of_several_parts_arrives_whole(place: &Place) {
+    let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let bytes: Vec<u8> = (0..(33 << 20) + 5_u32).flat_map(u32::to_le_bytes).collect();
+    std::fs::write(from.path().join("large"), &bytes).unwrap();
+    Commit::write(place, from.path(), json!({})).unwrap().download(to.path(), |_| true).unwrap();
+    assert!(std::fs::read(to.path().join("large")).unwrap() == bytes);
+}
+
 fn the_newest_whole_checkpoint_is_found(place: &Place) {
     let checkpoints = Checkpoints { place: place.clone(), keep: 2 };
-    assert!(checkpoints.newest().unwrap().is_none());
+    assert_eq!(newest(&checkpoints), None);
     for step in [8, 9, 10] {
-        checkpoints.save(step, files_holding(&step.to_string()).path()).unwrap();
+        checkpoints.save(step, files_holding(&step.to_string()).path(), &alone()).unwrap();
     }
     assert!(Commit::find(&place.join("0000000008")).unwrap().is_none());
     place.join("0000000011/unfinished/a").create(b"11").unwrap();
-    assert_eq!(content(&checkpoints.newest().unwrap().unwrap()), ["10", "10"]);
+    assert_eq!(newest(&checkpoints).unwrap(), ["10", "10"]);
 
     let file = Commit::find(&place.join("0000000010")).unwrap().unwrap().folder().join("a");
     file.delete().and_then(|()| file.create(b"01")).unwrap();
-    assert_eq!(content(&checkpoints.newest().unwrap().unwrap()), ["9", "9"]);
-    checkpoints.save(10, files_holding("again").path()).unwrap();
-    assert_eq!(content(&checkpoints.newest().unwrap().unwrap()), ["again", "again"]);
+    assert_eq!(newest(&checkpoints).unwrap(), ["9", "9"]);
+    checkpoints.save(10, files_holding("again").path(), &alone()).unwrap();
+    assert_eq!(newest(&checkpoints).unwrap(), ["again", "again"]);
 }
 
 fn a_changed_input_is_noticed(file: &Place) {
@@ -61,6 +95,8 @@ fn a_changed_input_is_noticed(file: &Place) {
 fn check(root: &Place) {
     one_writer_wins_whole(&root.join("race"));
     the_newest_whole_checkpoint_is_found(&root.join("checkpoints"));
+    a_checkpoint_exists_once_every_rank_of_one_attempt_has_saved(&root.join("ranks"));
+    a_file_of_several_parts_arrives_whole(&root.join("large"));
     a_changed_input_is_noticed(&root.join("input"));
     root.join("future/manifest.json").create(br#"{"version": 99}"#).unwrap();
     assert!(Commit::find(&root.join("future")).is_err_and(|failure| failure.message.contains("newer reelproof")));

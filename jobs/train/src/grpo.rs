@@ -1,11 +1,12 @@
 //! GRPO with one update for each batch of samples, so the probability ratio is 1 and nothing is clipped.
 
-use reelproof_feed::{Example, Loaded, model_failure, rng, sampler};
-use reelproof_model::{Gradients, Model, ModelError, Policy, Prompt, Request, Sampler, Softmax, TrainingPass, Visual};
+use reelproof_feed::{Example, Loaded, caller_error, model_failure, rng, sampler};
+use reelproof_model::{Model, ModelError, Policy, Prompt, Request, Sampler, Sink, Softmax, TrainingPass};
 use reelproof_scoring::{Judge, Reply, Terms, advantages, question_text, score_group};
-use reelproof_spec::{Grpo, Metrics, PromptStyle, Reason, Result};
+use reelproof_spec::{Grpo, Metrics, PromptStyle, Reason, Result, Training};
+use serde::{Deserialize, Serialize};
 
-use crate::{Objective, prompt_style};
+use crate::{Objective, Turn, prompt_style};
 
 /// A judge that gives no verdict in this many steps running is down.
 const SILENT_STEPS: u32 = 3;
@@ -27,9 +28,9 @@ pub struct Group<'a> {
 /// Returns that loss and the KL, both weighted.
 pub fn add_group_gradient(
     pass: TrainingPass,
-    reference: &Policy,
+    reference: Option<&Policy>,
     group: Group,
-    sum: &mut Gradients,
+    sink: &mut dyn Sink,
 ) -> Result<(f64, f64), ModelError> {
     // Equal replies are computed once, with their shares and advantages added up.
     let (mut distinct, mut shares) = (Vec::<&[u32]>::new(), Vec::<(f64, f64)>::new());
@@ -42,8 +43,7 @@ pub fn add_group_gradient(
         let share = group.weight / (group.replies.len() * reply.len()) as f64;
         shares[index] = (shares[index].0 + share, shares[index].1 + share * advantage);
     }
-    let anchors =
-        (group.beta > 0.0).then(|| reference.log_probs(group.prompt, &distinct, group.softmax)).transpose()?;
+    let anchors = reference.map(|reference| reference.log_probs(group.prompt, &distinct, group.softmax)).transpose()?;
     let (mut gain, mut kl) = (0.0, 0.0);
     let slopes = |index: usize, log_probs: &[f32]| {
         let (share, advantage) = shares[index];
@@ -57,7 +57,7 @@ pub fn add_group_gradient(
         };
         log_probs.iter().zip(anchors.as_ref().map_or(log_probs, |anchors| &anchors[index])).map(slope).collect()
     };
-    pass.backward(&distinct, group.softmax, slopes, sum)?;
+    pass.backward(&distinct, group.softmax, slopes, sink)?;
     Ok((group.beta * kl - gain, kl))
 }
 
@@ -66,24 +66,26 @@ pub struct GrpoObjective<'a> {
     spec: &'a Grpo,
     seed: u32,
     sampler: Sampler,
-    /// The model that the job started with, adapter included.
-    reference: Policy<'a>,
+    /// The model that the job started with, adapter included. Without a KL term it is never loaded.
+    reference: Option<Policy<'a>>,
     judge: Option<&'a dyn Judge>,
     silent_steps: u32,
+    batch_size: usize,
 }
 
 /// What one prompt added to a step.
-struct Rollout {
+#[derive(Serialize, Deserialize)]
+pub struct Rollout {
     terms: Vec<Terms>,
     lengths: Vec<usize>,
     cut_short: usize,
-    loss: f64,
     kl: f64,
 }
 
 impl<'a> GrpoObjective<'a> {
     pub fn new(start: &'a Loaded, spec: &'a Grpo, seed: u32, judge: Option<&'a dyn Judge>) -> Result<Self> {
-        let reference = start.model.policy(start.adapter.as_ref()).map_err(model_failure)?;
+        let reference =
+            (spec.beta > 0.0).then(|| start.model.policy(start.adapter.as_ref())).transpose().map_err(model_failure)?;
         Ok(Self {
             model: &start.model,
             spec,
@@ -92,40 +94,37 @@ impl<'a> GrpoObjective<'a> {
             reference,
             judge,
             silent_steps: 0,
+            batch_size: 0,
         })
     }
 
-    fn roll_out(
-        &self,
-        policy: &Policy,
-        (example, visual): &(&Example, Option<Visual>),
-        place: [u64; 2],
-        weight: f64,
-        sum: &mut Gradients,
-    ) -> Result<Rollout> {
-        let style = prompt_style(&self.spec.training, example).unwrap_or(PromptStyle::Cot);
-        let prompt = self.model.prompt(visual.as_ref(), &question_text(&example.row, style)).map_err(model_failure)?;
-        let pass = policy.training_pass(&prompt).map_err(model_failure)?;
+    pub fn style(training: &Training, example: &Example) -> PromptStyle {
+        prompt_style(training, example).unwrap_or(PromptStyle::Cot)
+    }
+
+    fn roll_out(&self, policy: &Policy, turn: &Turn, sink: &mut dyn Sink) -> Result<(f64, Rollout), ModelError> {
+        let (row, style) = (&turn.example.row, Self::style(&self.spec.training, turn.example));
+        let prompt = self.model.prompt(turn.visual.as_ref(), &question_text(row, style))?;
+        let pass = policy.training_pass(&prompt)?;
         let request = |sample: u32| {
-            let rng = rng(self.seed, "sample", &[place[0], place[1], sample.into()]);
+            let rng = rng(self.seed, "sample", &[turn.step, turn.index as u64, sample.into()]);
             Request { prefix: pass.prefix(), rest: pass.prefix().rest(&prompt), rng }
         };
-        let completions =
-            policy.generate((0..self.spec.group_size).map(request).collect(), self.sampler).map_err(model_failure)?;
+        let completions = policy.generate((0..self.spec.group_size).map(request).collect(), self.sampler)?;
         let tokens: Vec<&[u32]> = completions.iter().map(|completion| completion.tokens.as_slice()).collect();
 
         let replies =
             tokens.iter().map(|tokens| self.model.text(tokens).map(|text| Reply { text, tokens: tokens.len() }));
-        let replies = replies.collect::<Result<Vec<_>, _>>().map_err(model_failure)?;
-        let terms = score_group(&example.row, style, &replies, &self.spec.rewards, self.judge)?;
+        let replies = replies.collect::<Result<Vec<_>, _>>()?;
+        let terms = score_group(row, style, &replies, &self.spec.rewards, self.judge).map_err(caller_error)?;
         let advantages = advantages(&terms.iter().map(|terms| terms.total).collect::<Vec<_>>());
 
-        let softmax = self.sampler.softmax(self.model);
+        let (softmax, weight) = (self.sampler.softmax(self.model), 1.0 / self.batch_size as f64);
         let group =
             Group { prompt: &prompt, replies: &tokens, advantages: &advantages, softmax, beta: self.spec.beta, weight };
-        let (loss, kl) = add_group_gradient(pass, &self.reference, group, sum).map_err(model_failure)?;
+        let (loss, kl) = add_group_gradient(pass, self.reference.as_ref(), group, sink)?;
         let cut_short = completions.iter().filter(|completion| !completion.stopped).count();
-        Ok(Rollout { terms, lengths: tokens.iter().map(|tokens| tokens.len()).collect(), cut_short, loss, kl })
+        Ok((loss, Rollout { terms, lengths: tokens.iter().map(|tokens| tokens.len()).collect(), cut_short, kl }))
     }
 
     fn check_judge(&mut self, rollouts: &[Rollout]) -> Result<()> {
@@ -156,7 +155,6 @@ impl<'a> GrpoObjective<'a> {
             total(|rollout| rollout.terms.iter().all(|terms| terms.total == rollout.terms[0].total).into());
         let (always, judged) = (true, self.judge.is_some());
         let all = [
-            ("loss", total(|rollout| rollout.loss), always),
             ("kl", total(|rollout| rollout.kl), self.spec.beta > 0.0),
             ("reward", sum(|terms| terms.total) / replies, always),
             ("accuracy", sum(|terms| terms.accuracy) / replies, always),
@@ -175,19 +173,19 @@ impl<'a> GrpoObjective<'a> {
 impl Objective for GrpoObjective<'_> {
     const DEFAULT_LEARNING_RATE: f64 = 1e-5;
 
-    fn step(
-        &mut self,
-        step: u64,
-        policy: &Policy,
-        batch: &[(&Example, Option<Visual>)],
-        sum: &mut Gradients,
-    ) -> Result<Metrics> {
-        let weight = 1.0 / batch.len() as f64;
-        let roll_out = |(row, index): (&(&Example, _), _)| {
-            self.roll_out(policy, row, [step, index], weight, sum).map_err(|failure| failure.at(row.0.place()))
-        };
-        let rollouts = batch.iter().zip(0..).map(roll_out).collect::<Result<Vec<_>>>()?;
-        self.check_judge(&rollouts)?;
-        Ok(self.metrics(&rollouts))
+    type Outcome = Rollout;
+
+    fn begin(&mut self, batch: &[&Example]) -> Result<()> {
+        self.batch_size = batch.len();
+        Ok(())
+    }
+
+    fn run(&self, policy: &Policy, turn: &Turn, sink: &mut dyn Sink) -> Result<(f64, Rollout)> {
+        self.roll_out(policy, turn, sink).map_err(|error| turn.example.failure(error))
+    }
+
+    fn end(&mut self, rollouts: &[Rollout]) -> Result<Metrics> {
+        self.check_judge(rollouts)?;
+        Ok(self.metrics(rollouts))
     }
 }

@@ -28,22 +28,14 @@ impl Plan {
         self.rows.div_ceil(self.batch_size)
     }
 
-    /// An epoch's last batch may be short. Steps count from 0.
-    pub fn batch_size(&self, step: u64) -> usize {
-        self.batch_size.min(self.rows - step % self.steps_per_epoch() * self.batch_size) as usize
-    }
-
-    /// The rows of `step` and of all that follow, in order.
-    pub fn rows_from(self, step: u64) -> impl Iterator<Item = usize> + Send {
-        let before =
-            |step: u64| step / self.steps_per_epoch() * self.rows + step % self.steps_per_epoch() * self.batch_size;
-        let (first, end) = (before(step), before(self.steps));
-        let epochs = (first / self.rows..).flat_map(move |epoch| {
+    /// The rows of `step` and of each that follows. Steps count from 0, and an epoch's last batch may be short.
+    pub fn batches_from(self, step: u64) -> impl Iterator<Item = Vec<usize>> + Send {
+        let epochs = (step / self.steps_per_epoch()..).flat_map(move |epoch| {
             let mut order: Vec<usize> = (0..self.rows as usize).collect();
             order.shuffle(&mut reelproof_feed::rng(self.seed, "order", &[epoch]));
-            order
+            order.chunks(self.batch_size as usize).map(<[usize]>::to_vec).collect::<Vec<_>>()
         });
-        epochs.skip((first % self.rows) as usize).take((end - first) as usize)
+        epochs.skip((step % self.steps_per_epoch()) as usize).take((self.steps - step) as usize)
     }
 
     /// As transformers' schedules with warm-up give it.
@@ -67,9 +59,9 @@ mod tests {
     fn each_epoch_has_every_row_once_and_resuming_changes_nothing() {
         let training = serde_json::from_str(r#"{"data": [], "batchSize": 3, "epochs": 2}"#).unwrap();
         let plan = Plan::new(&training, 1, 7, 1e-4);
-        let all: Vec<_> = plan.rows_from(0).collect();
-        assert_eq!((0..plan.steps).map(|step| plan.batch_size(step)).collect::<Vec<_>>(), [3, 3, 1, 3, 3, 1]);
+        let all: Vec<_> = plan.batches_from(0).flatten().collect();
+        assert_eq!(plan.batches_from(0).map(|batch| batch.len()).collect::<Vec<_>>(), [3, 3, 1, 3, 3, 1]);
         assert!(all.chunks(7).all(|epoch| (0..7).all(|row| epoch.contains(&row))) && all[..7] != all[7..]);
-        assert_eq!(plan.rows_from(4).collect::<Vec<_>>(), all[10..]);
+        assert_eq!(plan.batches_from(4).flatten().collect::<Vec<_>>(), all[10..]);
     }
 }

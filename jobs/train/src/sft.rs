@@ -1,15 +1,17 @@
 //! Supervised fine-tuning: the mean negative log-probability of all the reply tokens of a batch.
 
 use reelproof_feed::{Example, model_failure};
-use reelproof_model::{Gradients, Model, Policy, Softmax, Visual};
+use reelproof_model::{Model, Policy, Sink, Softmax};
 use reelproof_scoring::{question_text, target_text};
 use reelproof_spec::{Metrics, PromptStyle, Result, Training};
 
-use crate::Objective;
+use crate::{Objective, Turn};
 
 pub struct SftObjective<'a> {
-    pub model: &'a Model,
-    pub training: &'a Training,
+    model: &'a Model,
+    training: &'a Training,
+    /// Of the whole batch.
+    replies: Vec<Vec<u32>>,
 }
 
 /// The prompt that the manifest chose for a row, if it did.
@@ -17,37 +19,55 @@ pub fn prompt_style(training: &Training, example: &Example) -> Option<PromptStyl
     training.data[example.entry].prompt.or(training.prompt)
 }
 
-impl SftObjective<'_> {
-    fn style(&self, example: &Example) -> PromptStyle {
+impl<'a> SftObjective<'a> {
+    pub fn new(model: &'a Model, training: &'a Training) -> Self {
+        Self { model, training, replies: Vec::new() }
+    }
+
+    pub fn style(training: &Training, example: &Example) -> PromptStyle {
         let fitting = if example.row.reasoning.is_some() { PromptStyle::Cot } else { PromptStyle::Direct };
-        prompt_style(self.training, example).unwrap_or(fitting)
+        prompt_style(training, example).unwrap_or(fitting)
+    }
+
+    fn tokens(&self) -> f64 {
+        self.replies.iter().map(Vec::len).sum::<usize>() as f64
     }
 }
 
 impl Objective for SftObjective<'_> {
     const DEFAULT_LEARNING_RATE: f64 = 1e-4;
 
-    fn step(
-        &mut self,
-        _: u64,
+    type Outcome = ();
+
+    fn begin(&mut self, batch: &[&Example]) -> Result<()> {
+        let reply =
+            |example: &&Example| self.model.reply(&target_text(&example.row, Self::style(self.training, example)));
+        self.replies = batch.iter().map(reply).collect::<Result<_, _>>().map_err(model_failure)?;
+        Ok(())
+    }
+
+    fn run(
+        &self,
         policy: &Policy,
-        batch: &[(&Example, Option<Visual>)],
-        sum: &mut Gradients,
-    ) -> Result<Metrics> {
-        let replies =
-            batch.iter().map(|(example, _)| self.model.reply(&target_text(&example.row, self.style(example))));
-        let replies = replies.collect::<Result<Vec<_>, _>>().map_err(model_failure)?;
-        let (tokens, mut loss) = (replies.iter().map(Vec::len).sum::<usize>() as f64, 0.0);
-        for ((example, visual), reply) in batch.iter().zip(&replies) {
-            let slopes = |_, log_probs: &[f32]| {
-                loss -= log_probs.iter().copied().map(f64::from).sum::<f64>() / tokens;
-                vec![(-1.0 / tokens) as f32; log_probs.len()]
-            };
-            let prompt = self.model.prompt(visual.as_ref(), &question_text(&example.row, self.style(example)));
-            prompt
-                .and_then(|prompt| policy.training_pass(&prompt)?.backward(&[reply], Softmax::PLAIN, slopes, sum))
-                .map_err(|error| model_failure(error).at(example.place()))?;
-        }
-        Ok(Metrics::from([("loss".into(), loss), ("tokens".into(), tokens)]))
+        Turn { example, visual, index, .. }: &Turn,
+        sink: &mut dyn Sink,
+    ) -> Result<(f64, ())> {
+        let (tokens, mut loss) = (self.tokens(), 0.0);
+        let slopes = |_, log_probs: &[f32]| {
+            loss -= log_probs.iter().copied().map(f64::from).sum::<f64>() / tokens;
+            vec![(-1.0 / tokens) as f32; log_probs.len()]
+        };
+        let prompt =
+            self.model.prompt(visual.as_ref(), &question_text(&example.row, Self::style(self.training, example)));
+        prompt
+            .and_then(|prompt| {
+                policy.training_pass(&prompt)?.backward(&[&self.replies[*index]], Softmax::PLAIN, slopes, sink)
+            })
+            .map_err(|error| example.failure(error))?;
+        Ok((loss, ()))
+    }
+
+    fn end(&mut self, _: &[()]) -> Result<Metrics> {
+        Ok(Metrics::from([("tokens".into(), self.tokens())]))
     }
 }

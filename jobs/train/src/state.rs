@@ -1,30 +1,30 @@
-//! All that training needs to go on, and its form in a checkpoint.
+//! All that training needs to go on, and its form in a checkpoint: a file of shares for each rank, and the leader's notes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::path::Path;
 
-use candle_core::{Error, Result, Tensor};
+use candle_core::{DType, Device, Tensor};
+use reelproof_feed::model_failure;
 use reelproof_kernels::Moments;
-use reelproof_model::Model;
-use reelproof_spec::Metrics;
+use reelproof_model::{Parameter, TensorFiles, TensorWriter};
+use reelproof_spec::{Metrics, Reason, Result};
+use reelproof_store::{Checkpoints, Downloaded, parse_stored};
+use reelproof_team::{Team, share_length};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::Optimiser;
+use crate::optimiser::{Optimiser, Share, filled_up};
 
 const VERSION: u32 = 1;
 const HEADER: &str = "state.json";
-const TENSORS: &str = "state.safetensors";
 const METRICS: &str = "metrics.jsonl";
-const PARTS: [&str; 3] = ["weights", "first_moment", "second_moment"];
+const KINDS: [&str; 3] = ["weights", "first_moment", "second_moment"];
 
-#[derive(Clone)]
 pub struct State {
     pub optimiser: Optimiser,
     /// One entry for each step taken.
     pub history: Vec<Metrics>,
-    /// PEFT's name for each tensor.
-    names: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,11 +34,24 @@ struct Header {
     updates: u64,
 }
 
-impl State {
-    pub fn new(optimiser: Optimiser, model: &Model) -> Self {
-        Self { optimiser, history: Vec::new(), names: model.adapter_tensor_names() }
-    }
+fn stem(rank: usize) -> String {
+    format!("rank-{rank:04}")
+}
 
+/// Where this rank's share of a parameter is among the shares of `writers` ranks: each one's rank, and a range of it.
+fn sources(parameter: &Parameter, team: &Team, writers: usize) -> Vec<(usize, Range<usize>)> {
+    let (own, length) = (team.share(parameter.values()), share_length(parameter.values(), writers));
+    let within = |rank: usize| {
+        (rank, own.start.max(rank * length) - rank * length..own.end.min((rank + 1) * length) - rank * length)
+    };
+    if own.is_empty() { Vec::new() } else { (own.start / length..own.end.div_ceil(length)).map(within).collect() }
+}
+
+fn needed_ranks(parameters: &[Parameter], team: &Team, writers: usize) -> BTreeSet<usize> {
+    parameters.iter().flat_map(|parameter| sources(parameter, team, writers)).map(|(rank, _)| rank).collect()
+}
+
+impl State {
     pub fn step(&self) -> u64 {
         self.history.len() as u64
     }
@@ -52,47 +65,87 @@ impl State {
         std::fs::write(folder.join(METRICS), self.history.iter().zip(1..).map(line).collect::<String>())
     }
 
-    pub fn write(&self, folder: &Path) -> Result<()> {
-        let Optimiser { adapter, moments, updates } = &self.optimiser;
-        let mut tensors = HashMap::new();
-        for ((name, weights), Moments { first, second }) in
-            self.names.iter().zip(adapter.tensors()).zip(moments.clone())
-        {
-            tensors.extend(PARTS.map(|part| format!("{part}.{name}")).into_iter().zip([weights, first, second]));
+    pub fn write(&self, folder: &Path, rank: usize) -> Result<()> {
+        let Optimiser { parameters, shares, updates, .. } = &self.optimiser;
+        let (mut names, mut tensors) = (Vec::new(), Vec::new());
+        for (parameter, Share { weights, moments }) in parameters.iter().zip(shares) {
+            names.extend(KINDS.map(|kind| Parameter::new(format!("{kind}.{}", parameter.name), weights.dims())));
+            tensors.extend([weights, &moments.first, &moments.second]);
         }
-        candle_core::safetensors::save(&tensors, folder.join(TENSORS))?;
-        std::fs::write(
-            folder.join(HEADER),
-            json!(Header { version: VERSION, step: self.step(), updates: *updates }).to_string(),
-        )?;
-        Ok(self.write_metrics(folder)?)
-    }
-
-    /// Takes a checkpoint's values in place of its own.
-    pub fn restore(&mut self, folder: &Path, model: &Model) -> reelproof_spec::Result<()> {
-        let header: Header =
-            reelproof_store::parse_stored("the checkpoint", &std::fs::read(folder.join(HEADER))?, VERSION)?;
-        self.read(folder, model, header.updates).map_err(reelproof_feed::model_failure)
-    }
-
-    fn read(&mut self, folder: &Path, model: &Model, updates: u64) -> Result<()> {
-        let mut tensors = candle_core::safetensors::load(folder.join(TENSORS), model.ops().device())?;
-        let [weights, first, second] = PARTS.map(|part| -> Result<Vec<Tensor>> {
-            let take = |name| {
-                tensors.remove(&format!("{part}.{name}")).ok_or_else(|| Error::msg(format!("no {part} for {name}")))
-            };
-            self.names.iter().map(take).collect()
-        });
-        let moments = first?.into_iter().zip(second?).map(|(first, second)| Moments { first, second }).collect();
-        self.optimiser = Optimiser { adapter: self.optimiser.adapter.with_tensors(&weights?), moments, updates };
-
-        let step = |line: &str| {
-            let fields: HashMap<String, Value> = serde_json::from_str(line).map_err(Error::wrap)?;
-            // JSON has only null for what isn't finite.
-            let metrics = fields.into_iter().map(|(name, value)| (name, value.as_f64().unwrap_or(f64::NAN)));
-            Ok(metrics.filter(|(name, _)| name != "step").collect())
-        };
-        self.history = std::fs::read_to_string(folder.join(METRICS))?.lines().map(step).collect::<Result<_>>()?;
+        let mut writer = TensorWriter::create(folder, &stem(rank), &names, DType::F32).map_err(model_failure)?;
+        tensors.into_iter().try_for_each(|tensor| writer.push(tensor)).map_err(model_failure)?;
+        if rank == 0 {
+            let header = Header { version: VERSION, step: self.step(), updates: *updates };
+            std::fs::write(folder.join(HEADER), json!(header).to_string())?;
+            self.write_metrics(folder)?;
+        }
         Ok(())
     }
+
+    /// From the newest checkpoint that is whole for every rank, however many ranks wrote it.
+    pub fn restore(
+        checkpoints: &Checkpoints,
+        parameters: &[Parameter],
+        team: &Team,
+        device: &Device,
+    ) -> Result<Option<Self>> {
+        let wanted = |writers: usize, name: &str| {
+            [HEADER, METRICS].contains(&name)
+                || needed_ranks(parameters, team, writers).into_iter().any(|rank| name.starts_with(&stem(rank)))
+        };
+        for step in team.lead(|| checkpoints.steps_from_newest())? {
+            let found = team.patiently(|| checkpoints.download(step, wanted))?;
+            let attempts = team.exchange(found.as_ref().map(|found| found.attempt.clone()))?;
+            if let Some(found) = found.filter(|_| attempts.iter().all(|attempt| *attempt == attempts[0])) {
+                return Self::read(&found, parameters, team, device).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn read(found: &Downloaded, parameters: &[Parameter], team: &Team, device: &Device) -> Result<Self> {
+        let folder = found.folder.path();
+        let header: Header = parse_stored("the checkpoint", &std::fs::read(folder.join(HEADER))?, VERSION)?;
+        let shares = read_shares(found, parameters, team, device).map_err(model_failure)?;
+        let step = |line: &str| {
+            // JSON has only null for what isn't finite.
+            let fields: HashMap<String, Option<f64>> =
+                serde_json::from_str(line).map_err(|error| Reason::StorageDamaged.because(error))?;
+            Ok(fields
+                .into_iter()
+                .filter(|(name, _)| name != "step")
+                .map(|(name, value)| (name, value.unwrap_or(f64::NAN)))
+                .collect())
+        };
+        Ok(Self {
+            optimiser: Optimiser { parameters: parameters.to_vec(), shares, updates: header.updates, torn: false },
+            history: std::fs::read_to_string(folder.join(METRICS))?.lines().map(step).collect::<Result<_>>()?,
+        })
+    }
+}
+
+fn read_shares(
+    found: &Downloaded,
+    parameters: &[Parameter],
+    team: &Team,
+    device: &Device,
+) -> reelproof_model::Result<Vec<Share>> {
+    let open = |rank: usize| TensorFiles::open(found.folder.path(), &stem(rank)).map(|files| (rank, files));
+    let files: BTreeMap<_, _> =
+        needed_ranks(parameters, team, found.parts).into_iter().map(open).collect::<Result<_, _>>()?;
+    let share = |parameter: &Parameter| {
+        let [weights, first, second] = KINDS.map(|kind| -> reelproof_model::Result<Tensor> {
+            let (name, shape) = (format!("{kind}.{}", parameter.name), [share_length(parameter.values(), found.parts)]);
+            let mut pieces = Vec::new();
+            for (rank, range) in sources(parameter, team, found.parts) {
+                pieces.push(files[&rank].get(&name, &shape, device)?.narrow(0, range.start, range.len())?);
+            }
+            Ok(match pieces.is_empty() {
+                true => Tensor::zeros(share_length(parameter.values(), team.ranks()), DType::F32, device)?,
+                false => filled_up(&Tensor::cat(&pieces, 0)?, parameter, team)?,
+            })
+        });
+        Ok(Share { weights: weights?, moments: Moments { first: first?, second: second? } })
+    };
+    parameters.iter().map(share).collect()
 }

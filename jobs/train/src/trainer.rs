@@ -1,16 +1,22 @@
-//! The training loop.
+//! The training loop, which every rank runs.
 
 use std::path::Path;
 use std::time::Instant;
 
-use reelproof_feed::{Clips, Inputs, Loaded, Tracker, model_failure, rng};
-use reelproof_model::{Adapter, Gradients, Model, ModelError};
-use reelproof_spec::{Checkpoint, Metrics, Reason, Result, Training};
-use reelproof_store::Checkpoints;
+use candle_core::Tensor;
+use reelproof_feed::{Clips, Example, Inputs, Loaded, Tracker, model_failure};
+use reelproof_model::{Gradients, Model, Policy, Sink};
+use reelproof_spec::{Checkpoint, Metrics, Reason, Result, Summary, Training};
+use reelproof_store::{Checkpoints, Part};
+use reelproof_team::Team;
 
+use crate::reducer::Reducer;
 use crate::saver::Saver;
 use crate::state::State;
-use crate::{Objective, Optimiser, Plan, health};
+use crate::tuned::Tuned;
+use crate::{Objective, Plan, Turn, health};
+
+const FULL_TUNING_RATE: f64 = 1e-6;
 
 pub struct Job<'a> {
     pub inputs: &'a Inputs,
@@ -21,69 +27,65 @@ pub struct Job<'a> {
 }
 
 struct Trainer<'a, O> {
+    job: &'a Job<'a>,
     model: &'a Model,
-    training: &'a Training,
+    team: &'a mut Team,
     objective: O,
     plan: Plan,
-    /// An adapter of another shape that the job started with.
-    frozen: Option<&'a Adapter>,
+    tuned: Tuned<'a>,
     state: State,
+    /// The update that `tuned` has the values of.
+    running_update: u64,
 }
 
-/// Trains from the newest checkpoint to the end, and hands `publish` the folder with the adapter and the metrics.
-/// If anything stops it, the steps taken so far are saved first.
-pub fn train<O: Objective, T>(
-    job: Job,
+/// A row's index in its batch, with its share of the loss and its outcome unless they aren't finite.
+type RowResult<O> = (usize, Option<(f64, <O as Objective>::Outcome)>);
+
+/// Trains from the newest checkpoint to the end. The leader then hands `publish` the folder with the weights and the
+/// metrics. If anything stops it, the steps taken so far are saved first.
+pub fn train<O: Objective>(
+    job: &Job,
     objective: O,
+    team: &mut Team,
     tracker: &mut Tracker,
-    publish: impl FnOnce(&Path, &Tracker) -> Result<T>,
-) -> Result<T> {
-    let mut trainer = Trainer::new(&job, objective)?;
-    if let Some(folder) = job.checkpoints.newest()? {
-        trainer.state.restore(folder.path(), trainer.model)?;
-        tracing::info!("resuming after step {}", trainer.state.step());
-    }
-    let mut saver = Saver::new(job.checkpoints.clone(), job.checkpoint.clone(), trainer.state.step());
-    let result = trainer.run(job.inputs, &mut saver, tracker).and_then(|()| {
-        let folder = tempfile::tempdir()?;
-        let adapter = trainer.whole_adapter().map_err(model_failure)?;
-        adapter.save(folder.path(), trainer.model, &job.inputs.model.base_name).map_err(model_failure)?;
-        trainer.state.write_metrics(folder.path())?;
-        publish(folder.path(), tracker)
+    publish: impl FnOnce(&Path, &Tracker) -> Result<Summary>,
+) -> Result<Summary> {
+    let part = Part { attempt: team.lead(|| Ok(Part::new_attempt()))?, index: team.rank(), count: team.ranks() };
+    let mut trainer = Trainer::new(job, objective, team)?;
+    let mut saver = Saver::new(job.checkpoints.clone(), job.checkpoint.clone(), part, trainer.state.step());
+    let result = trainer.run(&mut saver, tracker).and_then(|()| {
+        let (folder, Trainer { tuned, state, team, model, .. }) = (tempfile::tempdir()?, &mut trainer);
+        tuned.write(folder.path(), model, &job.inputs.model.base_name, &state.optimiser, team)?;
+        team.lead(|| {
+            state.write_metrics(folder.path())?;
+            publish(folder.path(), tracker)
+        })
     });
-    match &result {
+    if let Err(failure) = &result {
+        trainer.team.abandon(failure);
         // Weights that gave such a loss must not push the last good checkpoint out.
-        Err(failure) if failure.reason != Reason::NotFinite => {
-            if let Err(unsaved) = saver.save_now(&trainer.state) {
-                tracing::warn!("the last steps were not stored: {unsaved}");
-            }
+        if failure.reason != Reason::NotFinite && !trainer.state.optimiser.torn {
+            saver.save_now(&trainer.state);
         }
-        _ => drop(saver.settle()),
     }
+    saver.settle();
     result
 }
 
 impl<'a, O: Objective> Trainer<'a, O> {
-    fn new(job: &Job<'a>, objective: O) -> Result<Self> {
-        let (Loaded { model, adapter }, seed) = (job.start, job.inputs.common.seed());
-        let (rank, scale) = (job.training.tuning.lora.rank as usize, job.training.tuning.lora.scale());
-        // A scale comes back from its file as alpha / rank, which may round.
-        let alike = |adapter: &Adapter| adapter.rank == rank && (adapter.scale / scale - 1.0).abs() < 1e-9;
-        let (trained, frozen) = match adapter {
-            Some(adapter) if alike(adapter) && adapter.is_trainable() => (adapter.clone(), None),
-            other => (
-                Adapter::fresh(model, rank, scale, &mut rng(seed, "adapter", &[])).map_err(model_failure)?,
-                other.as_ref(),
-            ),
+    fn new(job: &'a Job<'a>, objective: O, team: &'a mut Team) -> Result<Self> {
+        let (model, seed, tuning) = (&job.start.model, job.inputs.common.seed(), &job.training.tuning);
+        let tuned = team.patiently(|| Tuned::new(job.start, tuning, seed).map_err(model_failure))?;
+        let state = match State::restore(&job.checkpoints, &tuned.parameters(model), team, model.ops().device())? {
+            Some(state) => {
+                tracing::info!("resuming after step {}", state.step());
+                state
+            }
+            None => State { optimiser: team.patiently(|| tuned.fresh_optimiser(model, team))?, history: Vec::new() },
         };
-        let state = State::new(Optimiser::new(trained).map_err(model_failure)?, model);
-        let plan = Plan::new(job.training, seed, job.inputs.examples.len(), O::DEFAULT_LEARNING_RATE);
-        Ok(Self { model, training: job.training, objective, plan, frozen, state })
-    }
-
-    fn whole_adapter(&self) -> Result<Adapter, ModelError> {
-        let trained = &self.state.optimiser.adapter;
-        self.frozen.map_or_else(|| Ok(trained.clone()), |frozen| trained.on_top_of(frozen))
+        let default_rate = if tuning.full.is_some() { FULL_TUNING_RATE } else { O::DEFAULT_LEARNING_RATE };
+        let plan = Plan::new(job.training, seed, job.inputs.examples.len(), default_rate);
+        Ok(Self { job, model, team, objective, plan, tuned, state, running_update: 0 })
     }
 
     fn report(&self, tracker: &mut Tracker) {
@@ -92,46 +94,105 @@ impl<'a, O: Objective> Trainer<'a, O> {
         tracker.report(self.state.step(), self.plan.steps, latest, health::no_learning_signal(history));
     }
 
-    fn run(&mut self, inputs: &Inputs, saver: &mut Saver, tracker: &mut Tracker) -> Result<()> {
+    fn run(&mut self, saver: &mut Saver, tracker: &mut Tracker) -> Result<()> {
         self.report(tracker);
+        let (inputs, rank, ranks) = (self.job.inputs, self.team.rank(), self.team.ranks());
+        let own_rows = self
+            .plan
+            .batches_from(self.state.step())
+            .flat_map(move |batch| batch.into_iter().skip(rank).step_by(ranks));
         std::thread::scope(|scope| {
-            let clips = Clips::start(scope, inputs, self.model, self.plan.rows_from(self.state.step()));
-            while self.state.step() < self.plan.steps {
-                tracker.check_stop()?;
-                let metrics = self.step(&clips)?;
-                let sound = !metrics.contains_key(health::SKIPPED);
+            let clips = Clips::start(scope, inputs, self.model, !self.job.training.tuning.trains_vision(), own_rows);
+            for batch in self.plan.batches_from(self.state.step()) {
+                // All ranks stop and save at the same step.
+                let signals = self.team.exchange((tracker.check_stop(), saver.is_due(self.state.step())))?;
+                let sound = self.state.history.last().is_some_and(|metrics| !metrics.contains_key(health::SKIPPED));
+                let due = signals[0].1 && sound;
+                signals.into_iter().try_for_each(|(stop, _)| stop)?;
+                if due {
+                    self.team.patiently(|| {
+                        saver.start(&self.state);
+                        Ok(())
+                    })?;
+                }
+                let metrics = self.step(&Vec::from_iter(batch.into_iter().map(|row| &inputs.examples[row])), &clips)?;
                 self.state.history.push(metrics);
                 self.report(tracker);
                 health::check_finite(&self.state.history, self.plan.steps)?;
-                if sound && self.state.step() < self.plan.steps {
-                    saver.save_if_due(&self.state);
-                }
             }
             Ok(())
         })
     }
 
-    fn step(&mut self, clips: &Clips) -> Result<Metrics> {
-        let (started, step, mut sum) = (Instant::now(), self.state.step(), Gradients::default());
-        let batch = (0..self.plan.batch_size(step)).map(|_| clips.next_row()).collect::<Result<Vec<_>>>()?;
-        let policy =
-            self.whole_adapter().and_then(|adapter| self.model.policy(Some(&adapter))).map_err(model_failure)?;
-        let mut metrics = match self.objective.step(step, &policy, &batch, &mut sum) {
-            Err(failure) if failure.reason == Reason::NotFinite => Metrics::from([("loss".into(), f64::NAN)]),
-            other => other?,
-        };
-        let (rate, optimiser) = (self.plan.learning_rate(step), &mut self.state.optimiser);
-        let mut length = f64::NAN;
-        if metrics["loss"].is_finite() {
-            let gradients = sum.of(&optimiser.adapter).map_err(model_failure)?;
-            length = optimiser.update(self.model.ops(), &gradients, rate, self.training).map_err(model_failure)?;
+    fn step(&mut self, batch: &[&Example], clips: &Clips) -> Result<Metrics> {
+        let (started, step) = (Instant::now(), self.state.step());
+        if self.running_update != self.state.optimiser.updates {
+            self.tuned.refresh(&self.state.optimiser, self.team)?;
+            self.running_update = self.state.optimiser.updates;
+        }
+        self.objective.begin(batch)?;
+        let (own, gradients) = self.run_rows(batch.len(), clips)?;
+        let mut rows: Vec<RowResult<O>> = self.team.exchange(own)?.into_iter().flatten().collect();
+        rows.sort_by_key(|(index, _)| *index);
+
+        let (rate, mut metrics, mut loss, mut length) =
+            (self.plan.learning_rate(step), Metrics::new(), f64::NAN, f64::NAN);
+        if let Some((losses, outcomes)) = rows.into_iter().map(|(_, row)| row).collect::<Option<(Vec<_>, Vec<_>)>>() {
+            (loss, metrics) = (losses.iter().sum(), self.objective.end(&outcomes)?);
+            length = self.state.optimiser.update(self.model.ops(), self.team, gradients, rate, self.job.training)?;
         }
         if !length.is_finite() {
             tracing::warn!("step {} is skipped: its loss or gradient is not finite", step + 1);
             metrics.insert(health::SKIPPED.into(), 1.0);
         }
-        let own = [("gradNorm", length), ("learningRate", rate), ("seconds", started.elapsed().as_secs_f64())];
+        let own = [
+            ("loss", loss),
+            ("gradNorm", length),
+            ("learningRate", rate),
+            ("seconds", started.elapsed().as_secs_f64()),
+        ];
         metrics.extend(own.map(|(name, value)| (name.to_owned(), value)));
         Ok(metrics)
+    }
+
+    /// Runs this rank's rows, and returns their results and its share of the whole batch's gradient.
+    fn run_rows(&mut self, batch_size: usize, clips: &Clips) -> Result<(Vec<RowResult<O>>, Vec<Tensor>)> {
+        let (step, rank, ranks) = (self.state.step(), self.team.rank(), self.team.ranks());
+        let policy = self.tuned.policy(self.model).map_err(model_failure)?;
+        let mut reducer = Reducer::new(self.team, self.model.ops().device(), &self.state.optimiser.parameters);
+        let (mut results, mut of_adapter) = (Vec::new(), Gradients::default());
+        for index in (rank..batch_size.next_multiple_of(ranks)).step_by(ranks) {
+            // An adapter's gradient is small, so it is summed here and reduced once.
+            let full = matches!(self.tuned, Tuned::Full { .. });
+            if index < batch_size {
+                let (example, visual) = clips.next_row()?;
+                let sink: &mut dyn Sink = if full { &mut reducer } else { &mut of_adapter };
+                results.push((index, run_row(&self.objective, &policy, &Turn { example, visual, step, index }, sink)?));
+            }
+            if full {
+                reducer.end_round()?;
+            }
+        }
+        if let Tuned::Lora { trained, .. } = &self.tuned {
+            trained
+                .gradients(&of_adapter)
+                .map_err(model_failure)?
+                .iter()
+                .try_for_each(|gradient| reducer.reduce_next(gradient))?;
+        }
+        Ok((results, reducer.into_shares()?))
+    }
+}
+
+fn run_row<O: Objective>(
+    objective: &O,
+    policy: &Policy,
+    turn: &Turn,
+    sink: &mut dyn Sink,
+) -> Result<Option<(f64, O::Outcome)>> {
+    match objective.run(policy, turn, sink) {
+        Ok(result) => Ok(Some(result).filter(|(loss, _)| loss.is_finite())),
+        Err(failure) if failure.reason == Reason::NotFinite => Ok(None),
+        Err(failure) => Err(failure),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rand::seq::index::sample;
 use reelproof_data::{Position, Row, read_rows};
-use reelproof_feed::{Example, Media, rng};
+use reelproof_feed::{Example, Media, MediaFiles, rng};
 use reelproof_spec::{PromptStyle, Reason, Reference, Result, Source, Work};
 use reelproof_store::{Access, Place, Stamp, digest};
 use serde::{Deserialize, Serialize};
@@ -21,8 +21,7 @@ pub struct DataPin {
     /// Of the file's content.
     pub hash: String,
     media_root: Reference,
-    /// Media is too large to hash, so it is known by its stamps.
-    media: BTreeMap<String, Stamp>,
+    media: BTreeMap<String, MediaFiles>,
 }
 
 fn chosen_rows(file: &Place, bytes: &[u8], source: &Source, seed: u32) -> Result<Vec<Row>> {
@@ -42,7 +41,7 @@ impl DataPin {
         let stamp = file.stamp()?;
         let bytes = file.read(Some(&stamp))?;
         let rows = chosen_rows(&file, &bytes, source, seed)?;
-        let media = stamp_media(&file, &root, &rows)?;
+        let media = stamp_media(&file, &root, source, &rows)?;
         let pin =
             Self { uri: Reference(file.uri()), stamp, hash: digest(&bytes), media_root: Reference(root.uri()), media };
         let examples = pin.examples(&root, rows, entry)?;
@@ -61,9 +60,9 @@ impl DataPin {
     fn examples(&self, root: &Place, rows: Vec<Row>, entry: usize) -> Result<Vec<Example>> {
         let file: Arc<str> = self.uri.0.as_str().into();
         let media = |path: &String| {
-            let stamp =
+            let files =
                 self.media.get(path).ok_or_else(|| Reason::StorageDamaged.because(format!("{path} is not pinned")))?;
-            Ok::<_, reelproof_spec::Failure>(Media { place: root.join(path), stamp: stamp.clone() })
+            Ok::<_, reelproof_spec::Failure>(Media { place: root.join(path), files: files.clone() })
         };
         let example = |row: Row| {
             Ok(Example { media: row.media.as_ref().map(media).transpose()?, entry, file: file.clone(), row })
@@ -78,7 +77,7 @@ impl DataPin {
     }
 }
 
-fn stamp_media(file: &Place, root: &Place, rows: &[Row]) -> Result<BTreeMap<String, Stamp>> {
+fn stamp_media(file: &Place, root: &Place, source: &Source, rows: &[Row]) -> Result<BTreeMap<String, MediaFiles>> {
     let mut seen = BTreeSet::new();
     let paths: Vec<_> = rows
         .iter()
@@ -90,7 +89,7 @@ fn stamp_media(file: &Place, root: &Place, rows: &[Row]) -> Result<BTreeMap<Stri
             Reason::InputNotFound
                 .because(format!("{} does not exist; correct the row's path, or set mediaRoot", root.join(path).uri()))
         };
-        let stamp = root.join(path).stat().and_then(|stamp| stamp.ok_or_else(missing));
+        let stamp = MediaFiles::find(&root.join(path), source.frame_rate).and_then(|stamp| stamp.ok_or_else(missing));
         stamp.map(|stamp| (path.clone(), stamp)).map_err(|failure| failure.at(format!("{} {position}", file.uri())))
     };
     std::thread::scope(|scope| {

@@ -3,25 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use reelproof_feed::ModelFiles;
-use reelproof_model::{Architecture, BaseName, PeftConfig};
-use reelproof_spec::{Reason, Reference, Result};
-use reelproof_store::{Access, LocalFile, Place, Stamp, digest};
+use reelproof_feed::{Loaded, ModelFiles};
+use reelproof_model::{Architecture, BaseName, Chat, Model, Ops, PeftConfig};
+use reelproof_spec::{Common, Reason, Reference, Result};
+use reelproof_store::{Access, Commit, Place, Stamp, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::lineage;
-
-const SETTINGS_FILES: [&str; 8] = [
-    "config.json",
-    "generation_config.json",
-    "preprocessor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.json",
-    "chat_template.jinja",
-    "model.safetensors.index.json",
-];
 
 #[derive(Clone, Serialize, Deserialize)]
 struct FolderPin {
@@ -30,40 +19,70 @@ struct FolderPin {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ModelPin {
     base: FolderPin,
     adapter: Option<FolderPin>,
+    /// 0 without an adapter.
+    pub adapter_rank: usize,
     /// Whether the model takes images and video.
     pub sees: bool,
 }
 
+fn is_weights(name: &str) -> bool {
+    name.starts_with("model") && name.ends_with(".safetensors")
+}
+
 impl FolderPin {
     fn new(place: &Place, wanted: impl Fn(&str) -> bool) -> Result<Self> {
-        let names = place.list()?.into_iter().filter(|name| wanted(name));
+        let names = place.list()?.into_iter().filter(|name| name == lineage::FILE || wanted(name));
         let files = names.map(|name| place.join(&name).stamp().map(|stamp| (name, stamp))).collect::<Result<_>>()?;
         Ok(Self { uri: Reference(place.uri()), files })
     }
 
-    /// Gathers the chosen files in a new folder: links to those on this machine, and downloads of the rest.
-    fn gather(&self, access: &Access, folder: PathBuf, chosen: impl Fn(&str) -> bool) -> Result<PathBuf> {
+    fn id(&self) -> String {
+        digest(json!(self).to_string())
+    }
+
+    /// Gathers the chosen files in a folder: links to those on this machine, and downloads of the rest.
+    fn gather(&self, access: &Access, folder: &Path, chosen: impl Fn(&str) -> bool) -> Result<()> {
         let place = access.open(&self.uri)?;
+        let mut files = self.files.iter().filter(|(name, _)| chosen(name));
+        files.try_for_each(|(name, stamp)| Ok(place.join(name).fetch(Some(stamp))?.keep_as(&folder.join(name))?))
+    }
+
+    /// Where storage keeps its copy of files from the hub.
+    fn mirror(&self, storage: &Place) -> Option<Place> {
+        self.uri.0.starts_with("hf://").then(|| storage.join(&format!("models/{}", self.id())))
+    }
+
+    fn fetch(&self, access: &Access, storage: Option<&Place>, folder: PathBuf) -> Result<PathBuf> {
         std::fs::create_dir(&folder)?;
-        for (name, stamp) in self.files.iter().filter(|(name, _)| chosen(name)) {
-            match place.join(name).fetch(Some(stamp))? {
-                LocalFile::Lasting(path) => std::os::unix::fs::symlink(path, folder.join(name))?,
-                LocalFile::Temporary(path) => path.persist(folder.join(name)).map_err(|failed| failed.error)?,
+        if let Some(mirror) = storage.and_then(|storage| self.mirror(storage)) {
+            match Commit::find(&mirror)
+                .and_then(|commit| commit.map(|commit| commit.download(&folder, |_| true)).transpose())
+            {
+                Err(failure) if failure.reason == Reason::StorageDamaged => {
+                    tracing::warn!("reading {} from the hub again: {failure}", self.uri);
+                    Commit::remove(&mirror)?;
+                }
+                other => drop(other?),
             }
         }
+        self.gather(access, &folder, |name| !folder.join(name).exists())?;
+        lineage::check_weights(&folder).map_err(|failure| failure.at(&self.uri))?;
         Ok(folder)
     }
 
-    /// Reads one small file, with the user's name for its folder in any message.
-    fn inspect<T>(&self, access: &Access, name: &str, read: fn(&Path) -> reelproof_model::Result<T>) -> Result<T> {
-        let scratch = tempfile::tempdir()?;
-        let folder = self.gather(access, scratch.path().join("model"), |file| file == name)?;
-        read(&folder).map_err(|error| {
-            Reason::InvalidModel.because(error.to_string().replace(&format!("{}/", folder.display()), "")).at(&self.uri)
-        })
+    /// Reads some small files, with the user's name for their folder in any message.
+    fn inspect<T>(&self, access: &Access, names: &[&str], read: fn(&Path) -> reelproof_model::Result<T>) -> Result<T> {
+        let folder = tempfile::tempdir()?;
+        self.gather(access, folder.path(), |file| names.contains(&file))?;
+        read(folder.path()).map_err(|error| Reason::InvalidModel.because(self.rename(error.to_string(), folder.path())))
+    }
+
+    fn rename(&self, message: String, folder: &Path) -> String {
+        message.replace(&*folder.to_string_lossy(), &self.uri.0)
     }
 
     fn require(&self, what: &str, present: bool) -> Result<()> {
@@ -78,21 +97,52 @@ impl FolderPin {
 
 impl ModelPin {
     pub fn resolve(access: &Access, reference: &Reference) -> Result<Self> {
-        let mut place = access.open(reference)?;
-        let adapter =
-            FolderPin::new(&place, |name| [PeftConfig::FILE, PeftConfig::WEIGHTS_FILE, lineage::FILE].contains(&name))?;
+        let pin = Self::locate(access, reference)?;
+        pin.require_files().map(|()| pin)
+    }
+
+    pub(crate) fn of_job(common: &Common, pin: impl FnOnce(&Reference) -> Result<Self>) -> Result<Self> {
+        let model = common.model.as_ref().ok_or_else(|| Reason::InvalidSpec.because("it is not set; set it"));
+        model.and_then(pin).map_err(|failure| failure.at("model"))
+    }
+
+    /// Reads the settings alone, so an unknown architecture is refused before any weights are fetched.
+    pub(crate) fn locate(access: &Access, reference: &Reference) -> Result<Self> {
+        let (mut place, mut adapter_rank) = (access.open(reference)?, 0);
+        let adapter = FolderPin::new(&place, |name| [PeftConfig::FILE, PeftConfig::WEIGHTS_FILE].contains(&name))?;
         let adapter = adapter.files.contains_key(PeftConfig::FILE).then_some(adapter);
         if let Some(adapter) = &adapter {
             adapter.require(PeftConfig::WEIGHTS_FILE, adapter.files.contains_key(PeftConfig::WEIGHTS_FILE))?;
-            place = access.open(&base_reference(adapter.inspect(access, PeftConfig::FILE, PeftConfig::read)?.base))?;
+            let config = adapter.inspect(access, &[PeftConfig::FILE], PeftConfig::read)?;
+            (adapter_rank, place) = (config.r, access.open(&base_reference(config.base))?);
         }
-        let is_weights = |name: &str| name.starts_with("model") && name.ends_with(".safetensors");
-        let base = FolderPin::new(&place, |name| SETTINGS_FILES.contains(&name) || is_weights(name))?;
+        let wanted =
+            |name: &str| Model::SETTINGS_FILES.contains(&name) || is_weights(name.trim_end_matches(".index.json"));
+        let base = FolderPin::new(&place, wanted)?;
         base.require("config.json", base.files.contains_key("config.json"))?;
-        let sees = base.inspect(access, "config.json", Architecture::of)?.sees();
-        base.require("tokenizer.json", base.files.contains_key("tokenizer.json"))?;
-        base.require("model.safetensors", base.files.keys().any(|name| is_weights(name)))?;
-        Ok(Self { base, adapter, sees })
+        let sees = base.inspect(access, &Architecture::FILES, Architecture::of)?.sees();
+        Ok(Self { base, adapter, adapter_rank, sees })
+    }
+
+    pub(crate) fn require_files(&self) -> Result<()> {
+        self.base.require("tokenizer.json", self.base.files.contains_key("tokenizer.json"))?;
+        self.base.require("model.safetensors", self.base.files.keys().any(|name| is_weights(name)))
+    }
+
+    pub fn architecture(&self, access: &Access) -> Result<Architecture> {
+        self.base.inspect(access, &Architecture::FILES, Architecture::of)
+    }
+
+    pub(crate) fn chat(&self, access: &Access) -> Result<Chat> {
+        self.base.inspect(access, &Chat::FILES, Chat::load)
+    }
+
+    fn folders(&self) -> impl Iterator<Item = &FolderPin> {
+        [&self.base].into_iter().chain(&self.adapter)
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.folders().all(|folder| folder.uri.is_path())
     }
 
     pub fn uri(&self) -> &Reference {
@@ -104,31 +154,36 @@ impl ModelPin {
         digest(json!([self.base, self.adapter]).to_string())
     }
 
-    pub fn fetch(&self, access: &Access) -> Result<ModelFiles> {
-        let scratch = tempfile::tempdir()?;
-        let gather = |pin: &FolderPin, name: &str| pin.gather(access, scratch.path().join(name), |_| true);
-        let adapter = self.adapter.as_ref().map(|adapter| gather(adapter, "adapter")).transpose()?;
-        if let Some(folder) = &adapter {
-            lineage::check_weights(folder).map_err(|failure| failure.at(self.uri()))?;
+    /// Copies what is on the hub into storage, unless it is there, so that no later pod depends on the hub.
+    pub(crate) fn mirror(&self, access: &Access, storage: &Place) -> Result<()> {
+        for (pin, mirror) in self.folders().filter_map(|pin| Some((pin, pin.mirror(storage)?))) {
+            if Commit::find(&mirror)?.is_none() {
+                let folder = tempfile::tempdir()?;
+                pin.gather(access, folder.path(), |_| true)?;
+                Commit::write(&mirror, folder.path(), json!({"uri": pin.uri}))?;
+            }
         }
-        let (base, base_id) = (gather(&self.base, "model")?, digest(json!(self.base).to_string()));
-        Ok(ModelFiles { base, base_id, base_name: base_name(&self.base.uri), adapter, scratch })
+        Ok(())
     }
 
-    /// Loads the model, with the user's names for its folders in any message.
-    pub fn load(
-        &self,
-        files: &ModelFiles,
-        precision: Option<reelproof_spec::Precision>,
-    ) -> Result<reelproof_feed::Loaded> {
-        reelproof_feed::Loaded::new(files, precision).map_err(|failure| {
-            let folders = [(&files.base, &self.base.uri)]
-                .into_iter()
-                .chain(files.adapter.iter().map(|folder| (folder, self.uri())));
-            let renamed = |message: String, (folder, uri): (&PathBuf, &Reference)| {
-                message.replace(&*folder.to_string_lossy(), &uri.0)
-            };
-            failure.reason.because(folders.fold(failure.message, renamed))
+    pub fn fetch(&self, access: &Access) -> Result<ModelFiles> {
+        self.fetch_through(access, None)
+    }
+
+    /// Prefers the copies in `storage` to the hub.
+    pub(crate) fn fetch_through(&self, access: &Access, storage: Option<&Place>) -> Result<ModelFiles> {
+        let scratch = tempfile::tempdir()?;
+        let fetch = |pin: &FolderPin, name: &str| pin.fetch(access, storage, scratch.path().join(name));
+        let (adapter, base) =
+            (self.adapter.as_ref().map(|adapter| fetch(adapter, "adapter")).transpose()?, fetch(&self.base, "model")?);
+        Ok(ModelFiles { base, base_id: self.base.id(), base_name: base_name(&self.base.uri), adapter, scratch })
+    }
+
+    /// Opens the model, with the user's names for its folders in any message.
+    pub fn load(&self, files: &ModelFiles, ops: Ops) -> Result<Loaded> {
+        Loaded::new(files, ops).map_err(|failure| {
+            let folders = self.folders().zip([&files.base].into_iter().chain(&files.adapter));
+            failure.reason.because(folders.fold(failure.message, |message, (pin, folder)| pin.rename(message, folder)))
         })
     }
 }

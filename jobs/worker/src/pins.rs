@@ -1,5 +1,6 @@
 //! The exact inputs of a job, which every attempt uses, and the key of the output that they lead to.
 
+use reelproof_model::Sizes;
 use reelproof_spec::{JobSpec, Reference, Result, Source, to_json};
 use reelproof_store::{Place, digest, parse_stored};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,8 @@ pub struct Pins {
     pub model: ModelPin,
     pub judge: Option<ModelPin>,
     pub data: Vec<DataPin>,
+    /// Of the largest possible row.
+    pub sizes: Sizes,
 }
 
 fn place(storage: &Place, name: &str) -> Place {
@@ -25,8 +28,8 @@ fn place(storage: &Place, name: &str) -> Place {
 }
 
 impl Pins {
-    pub fn new(model: ModelPin, judge: Option<ModelPin>, data: Vec<DataPin>) -> Self {
-        Self { version: VERSION, model, judge, data }
+    pub fn new(model: ModelPin, judge: Option<ModelPin>, data: Vec<DataPin>, sizes: Sizes) -> Self {
+        Self { version: VERSION, model, judge, data, sizes }
     }
 
     /// Returns the name to load them by.
@@ -45,6 +48,9 @@ impl Pins {
     /// All that determines the result, with inputs known by their content. Where and how it runs stays out.
     pub fn recipe(&self, spec: &JobSpec) -> Value {
         let mut work = spec.work.clone();
+        if let Some(training) = work.training_mut() {
+            training.tuning.lora = training.tuning.lora();
+        }
         let (sources, judge) = work.inputs_mut();
         for (source, pin) in sources.into_iter().zip(&self.data) {
             *source = Source { uri: Reference(pin.id()), limit: source.limit, ..Source::default() };

@@ -3,18 +3,23 @@
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use reelproof_feed::{Inputs, Tracker, media_failure};
+use reelproof_feed::{Example, Media, Tracker, media_failure, precision};
+use reelproof_model::Hardware;
 use reelproof_scoring::EndpointJudge;
 use reelproof_spec::{JobSpec, Order, Outcome, Reason, Report, Result, Summary};
 use reelproof_store::{Access, Cache, Commit, Place, Secrets};
 use serde_json::json;
 
+use crate::compute::Shared;
 use crate::data::{self, DataPin};
+use crate::memory::{Capacity, MemoryPlan, Models};
 use crate::pins::Pins;
-use crate::{ModelPin, compute};
+use crate::ranks::Placement;
+use crate::{ModelPin, Site, sizes};
 
 /// What the process that runs a job provides.
 pub struct Host<'a> {
+    pub site: Site,
     pub secrets: Secrets,
     pub cache: Cache,
     pub on_progress: &'a (dyn Fn(&Report) + Sync),
@@ -24,9 +29,9 @@ pub struct Host<'a> {
 
 pub fn carry_out(order: &Order, host: Host) -> Summary {
     let mut tracker = Tracker::new(host.on_progress, host.stop);
-    let result = Stage::open(&order.spec, host.secrets).and_then(|stage| match &order.pins {
+    let result = Stage::open(&order.spec, host.secrets, host.site).and_then(|stage| match &order.pins {
         None => stage.prepare(),
-        Some(name) => stage.work(&Pins::load(&stage.storage, name)?, host.cache, &mut tracker),
+        Some(name) => stage.work(&Pins::load(&stage.storage, name)?, &host.cache, host.stop, &mut tracker),
     });
     result.unwrap_or_else(|failure| Summary { outcome: Outcome::Failed(failure), report: tracker.latest })
 }
@@ -35,6 +40,7 @@ pub struct Stage<'a> {
     pub spec: &'a JobSpec,
     pub access: Access,
     pub storage: Place,
+    site: Site,
 }
 
 fn finished(commit: &Commit) -> Summary {
@@ -43,14 +49,18 @@ fn finished(commit: &Commit) -> Summary {
 }
 
 impl<'a> Stage<'a> {
-    fn open(spec: &'a JobSpec, secrets: Secrets) -> Result<Self> {
+    fn open(spec: &'a JobSpec, secrets: Secrets, site: Site) -> Result<Self> {
         let access = Access::new(&spec.common, secrets);
         let storage = spec
             .common
             .storage
             .as_ref()
             .ok_or_else(|| Reason::InvalidSpec.because("storage is not set; set storage.uri"))?;
-        Ok(Self { spec, storage: access.open(&storage.uri).map_err(|failure| failure.at("storage"))?, access })
+        Ok(Self { spec, storage: access.open(&storage.uri).map_err(|failure| failure.at("storage"))?, access, site })
+    }
+
+    pub fn in_pod(&self) -> bool {
+        matches!(self.site, Site::Pod { .. })
     }
 
     fn output(&self, pins: &Pins) -> Place {
@@ -58,7 +68,7 @@ impl<'a> Stage<'a> {
     }
 
     /// An output whose files have been removed is made again.
-    fn finished_output(&self, pins: &Pins) -> Result<Option<Summary>> {
+    pub fn finished_output(&self, pins: &Pins) -> Result<Option<Summary>> {
         match Commit::find(&self.output(pins))? {
             Some(commit) if commit.is_complete()? => Ok(Some(finished(&commit))),
             Some(_) => Commit::retract(&self.output(pins)).map(|()| None),
@@ -78,42 +88,56 @@ impl<'a> Stage<'a> {
         judge.iter().try_for_each(EndpointJudge::probe).map(|()| judge)
     }
 
-    /// Needs no weights and no GPU: pins the references, checks the rows and the judge, and looks for the output.
+    /// Needs no GPU: pins the references, checks the rows and the judge, and looks for the output.
     fn prepare(&self) -> Result<Summary> {
-        let JobSpec { common, work, .. } = self.spec;
-        let model = common.model.as_ref().ok_or_else(|| Reason::InvalidSpec.because("model is not set; set it"))?;
-        let model = ModelPin::resolve(&self.access, model).map_err(|failure| failure.at("model"))?;
-        let judge =
-            work.judge().and_then(|judge| judge.model.as_ref()).map(|judge| ModelPin::resolve(&self.access, judge));
-        let judge = judge.transpose().map_err(|failure| failure.at("judge.model"))?;
-        let (mut pinned, mut has_video) = (Vec::new(), false);
-        for (entry, source) in work.sources().iter().enumerate() {
-            let (pin, examples) = DataPin::resolve(&self.access, source, common.seed(), entry)?;
-            examples.iter().try_for_each(|example| data::check(work, model.sees, example))?;
-            has_video |= examples.iter().any(|example| example.media.is_some() && !example.row.has_image());
-            pinned.push(pin);
-        }
-        let pins = Pins::new(model, judge, pinned);
+        let Self { spec, access, storage, .. } = self;
+        let (model, judge) =
+            (ModelPin::of_job(&spec.common, |model| ModelPin::resolve(access, model))?, pin_judge(spec, access)?);
+        let (data, examples) = pin_data(spec, access, model.sees)?;
+        let mut pins = Pins::new(model, judge, data, Default::default());
         if let Some(summary) = self.finished_output(&pins)? {
             return Ok(summary);
         }
-        if has_video {
+        if examples.iter().flat_map(|example| &example.media).any(Media::needs_ffmpeg) {
             reelproof_media::check_installed().map_err(media_failure)?;
         }
+        let architecture = pins.model.architecture(access)?;
+        pins.sizes = sizes::largest_row(spec, &architecture, Some((&pins.model.chat(access)?, &examples)))?;
+        // A pod that is too small for even this would be killed before it could say so.
+        if let (0, capacity @ Capacity::Pod(_)) = (spec.common.gpus(), Capacity::of_host(&spec.common, self.in_pod())) {
+            let judge = pins.judge.as_ref().map(|judge| judge.architecture(access)).transpose()?;
+            let models =
+                Models { trained: &architecture, starting_rank: pins.model.adapter_rank, judge: judge.as_ref() };
+            let hardware = Hardware::this_cpu(precision(spec.common.precision));
+            MemoryPlan::new(&spec.work, &models, pins.sizes, spec.common.ranks(), hardware, capacity).check()?;
+        }
         self.endpoint_judge()?;
-        Ok(Summary { outcome: Outcome::Prepared { pins: pins.store(&self.storage)? }, report: None })
+        if self.in_pod() {
+            pins.judge.iter().chain([&pins.model]).try_for_each(|pin| pin.mirror(access, storage))?;
+        }
+        Ok(Summary { outcome: Outcome::Prepared { pins: pins.store(storage)? }, report: None })
     }
 
-    fn work(&self, pins: &Pins, cache: Cache, tracker: &mut Tracker) -> Result<Summary> {
-        // An earlier attempt may have finished without being heard.
-        if let Some(summary) = self.finished_output(pins)? {
-            return Ok(summary);
-        }
-        let (common, mut examples) = (self.spec.common.clone(), Vec::new());
-        for (entry, (pin, source)) in pins.data.iter().zip(self.spec.work.sources()).enumerate() {
-            examples.extend(pin.read(&self.access, &source, common.seed(), entry)?);
-        }
-        let inputs = Inputs { common, model: pins.model.fetch(&self.access)?, examples, cache };
-        compute::run(self, pins, &inputs, tracker)
+    fn work(&self, pins: &Pins, cache: &Cache, stop: &AtomicBool, tracker: &mut Tracker) -> Result<Summary> {
+        let placement = &Placement::new(&self.spec.common, &self.site)?;
+        let shared = Shared { stage: self, pins, placement, cache, fetched: Default::default() };
+        let unheard = |own_rank, team: &mut _| shared.run(own_rank, team, &mut Tracker::new(&|_| {}, stop));
+        placement.run(&self.spec.common, &self.storage, stop, |team| shared.run(0, team, tracker), unheard)
     }
+}
+
+pub fn pin_judge(spec: &JobSpec, access: &Access) -> Result<Option<ModelPin>> {
+    let judge = spec.work.judge().and_then(|judge| judge.model.as_ref()).map(|judge| ModelPin::resolve(access, judge));
+    judge.transpose().map_err(|failure| failure.at("judge.model"))
+}
+
+pub fn pin_data(spec: &JobSpec, access: &Access, model_sees: bool) -> Result<(Vec<DataPin>, Vec<Example>)> {
+    let (mut pins, mut all) = (Vec::new(), Vec::new());
+    for (entry, source) in spec.work.sources().iter().enumerate() {
+        let (pin, examples) = DataPin::resolve(access, source, spec.common.seed(), entry)?;
+        examples.iter().try_for_each(|example| data::check(&spec.work, model_sees, example))?;
+        pins.push(pin);
+        all.extend(examples);
+    }
+    Ok((pins, all))
 }

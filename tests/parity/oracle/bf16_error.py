@@ -21,7 +21,7 @@ if __name__ == "__main__":
         if not weights.requires_grad:  # PEFT keeps the adapter in f32
             weights.data = weights.data.bfloat16()
     oracle.model.get_base_model().lm_head.register_forward_hook(lambda _, __, logits: logits.float())
-    oracle.set_side(256)
+    oracle.family.limit(256 * 256)
     oracle.prompts("reduced")
     oracle.sft()
     oracle.grpo()

@@ -1,16 +1,20 @@
-"""Writes what transformers and PEFT compute for the fixtures, with the tiny model and the real one."""
+"""Writes what transformers and PEFT compute for the fixtures.
 
+Usage: make_expected.py [NAME...]
+"""
+
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
-from reference import EXPECTED, REAL, ROWS, TINY, Reference, target
+from reference import EXPECTED, FIXTURES, REAL, ROWS, TINY, Reference, target
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, get_cosine_schedule_with_warmup
 
-TARGETS = r".*text_model.*\.(q|k|v|o|gate|up|down)_proj"
+TARGETS = r".*(text|language)_model.*\.(q|k|v|o|gate|up|down)_proj"
 ORDER = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The first and last are equal, and the third has no stop token.
@@ -38,6 +42,19 @@ class Oracle(Reference):
         named = [(name, weights) for name, weights in self.model.named_parameters() if weights.requires_grad]
         named.sort(key=lambda item: (int(item[0].split(".")[5]), ORDER.index(item[0].split(".")[7]), item[0]))
         self.factors = [weights for _, weights in named]
+        self.prefix = ""
+
+    def tune_fully(self) -> None:
+        """From here on, every weight of the base is trained, in the order of the names."""
+        self.model, self.prefix, self.kept = self.model.unload().requires_grad_(), "full.", min(self.kept, 128)
+        self.factors = [weights for _, weights in sorted(self.model.named_parameters())]
+        self.start = [weights.detach().clone() for weights in self.factors]
+
+    def reset(self) -> None:
+        if not self.prefix:
+            return self.set_adapter(0)
+        for weights, start in zip(self.factors, self.start, strict=True):
+            weights.data, weights.grad = start.clone(), None
 
     def set_adapter(self, seed: int) -> None:
         for index, weights in enumerate(self.factors):
@@ -53,6 +70,7 @@ class Oracle(Reference):
         self.found[f"{name}.values"] = torch.cat([self.sample(values) for values in flat])
 
     def keep_gradients(self, name: str, loss: torch.Tensor) -> None:
+        name = self.prefix + name
         loss.backward()
         self.found[f"{name}.loss"] = loss.detach().view(1)
         self.keep(f"{name}.gradients", [weights.grad for weights in self.factors])
@@ -68,12 +86,28 @@ class Oracle(Reference):
             with torch.no_grad():
                 self.keep(f"{name}.{index}.logits", [self.model(**inputs).logits[0, -1]])
 
+    def positions_and_greedy_text(self) -> None:
+        for index, row in enumerate(ROWS):
+            inputs, base = self.inputs(row), self.model.get_base_model().model
+            if "mm_token_type_ids" in inputs:
+                self.found[f"{index}.positions"] = base.get_rope_index(**inputs)[0][:, 0].T.flatten()
+            base.rope_deltas = None
+            tokens = self.model.generate(**inputs, do_sample=False, max_new_tokens=24, suppress_tokens=self.banned())
+            self.found[f"{index}.greedy"] = tokens[0, inputs["input_ids"].shape[1] :]
+            base.rope_deltas = None
+
+    def banned(self) -> list[int]:
+        tokenizer = self.processor.tokenizer
+        visual = [index for token, index in tokenizer.get_added_vocab().items() if token.startswith(self.family.visual)]
+        return visual + list(range(len(tokenizer), self.model.config.text_config.vocab_size))
+
     def sft(self) -> None:
-        self.set_adapter(0)
+        self.reset()
         self.keep_gradients("sft", self.sft_loss())
 
-        self.set_adapter(0)
-        optimiser = torch.optim.AdamW(self.factors, 1e-3, weight_decay=0.5)
+        self.reset()
+        groups = [{"params": [weights], "weight_decay": 0.5 * (weights.dim() > 1)} for weights in self.factors]
+        optimiser = torch.optim.AdamW(groups, 1e-3)
         schedule, losses = get_cosine_schedule_with_warmup(optimiser, 2, 10), []
         for _ in range(10):
             losses.append(self.sft_loss())
@@ -82,62 +116,74 @@ class Oracle(Reference):
             optimiser.step()
             schedule.step()
             optimiser.zero_grad()
-        self.found["trace"] = torch.stack(losses).detach()
+        self.found[f"{self.prefix}trace"] = torch.stack(losses).detach()
 
     def grpo(self) -> None:
         """Each completion is run whole, with the video, as TRL runs it."""
         tokenizer, prompt = self.processor.tokenizer, self.inputs(ROWS[0])
-        visual = ("<image>", "<fake_token_around_image>", "<global-img>", "<row_")
-        banned = torch.tensor(
-            [index for token, index in tokenizer.get_added_vocab().items() if token.startswith(visual)]
-        )
+        banned = torch.tensor(self.banned())
         completions = [tokenizer.encode(text) + [tokenizer.eos_token_id] * (text != " It is") for text in COMPLETIONS]
 
         def log_probs(tokens: list[int]) -> torch.Tensor:
             ids = torch.cat([prompt["input_ids"], torch.tensor([tokens])], 1)
-            logits = self.model(**{**prompt, "input_ids": ids, "attention_mask": torch.ones_like(ids)}).logits
+            longer = {**prompt, "input_ids": ids, "attention_mask": torch.ones_like(ids)}
+            if "mm_token_type_ids" in prompt:
+                longer["mm_token_type_ids"] = torch.nn.functional.pad(prompt["mm_token_type_ids"], (0, len(tokens)))
+            logits = self.model(**longer).logits
             logits = (logits[0, -len(tokens) - 1 : -1] / TEMPERATURE).index_fill(1, banned, -torch.inf)
             return logits.log_softmax(-1)[range(len(tokens)), tokens]
 
-        self.set_adapter(5000)
-        with torch.no_grad():
-            anchors = [log_probs(tokens) for tokens in completions]
-        self.set_adapter(0)
+        if not self.prefix:
+            self.set_adapter(5000)
+            with torch.no_grad():
+                self.anchors = [log_probs(tokens) for tokens in completions]
+        self.reset()
         rewards, losses = torch.tensor(REWARDS), []
         for index, advantage in enumerate((rewards - rewards.mean()) / (rewards.std() + 1e-4)):
             policy = log_probs(completions[index])
-            ratio, gap = (policy - policy.detach()).exp(), (anchors[index] - policy).clamp(-10, 10)
+            ratio, gap = (policy - policy.detach()).exp(), (self.anchors[index] - policy).clamp(-10, 10)
             gain = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
             losses.append((BETA * (gap.exp() - gap - 1) - gain).mean())
             self.found[f"grpo.{index}.tokens"] = torch.tensor(completions[index])
         self.keep_gradients("grpo", torch.stack(losses).mean())
 
 
-def vision_model(name: str, rank: int, kept: int, side: int) -> dict[str, torch.Tensor]:
+def vision_model(name: str, rank: int, kept: int, pixels: int) -> dict[str, torch.Tensor]:
     oracle = Oracle(name, rank, kept)
     oracle.prompts("native")
-    oracle.set_side(side)
+    oracle.family.limit(pixels)
     oracle.prompts("reduced")
+    if name != REAL:
+        oracle.positions_and_greedy_text()
     oracle.sft()
     oracle.grpo()
+    if name != REAL:
+        oracle.tune_fully()
+        oracle.sft()
+        oracle.grpo()
     return oracle.found
 
 
-def text_model() -> dict[str, torch.Tensor]:
-    tokenizer: Any = AutoTokenizer.from_pretrained(JUDGE)
+def text_model(name: str, stride: int) -> dict[str, torch.Tensor]:
+    tokenizer: Any = AutoTokenizer.from_pretrained(name)
     messages = [{"role": "user", "content": ROWS[2]["question"]}]
     inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
     with torch.no_grad():
-        logits = AutoModelForCausalLM.from_pretrained(JUDGE, dtype=torch.float32)(**inputs).logits[0, -1]
-    return {"tokens": inputs["input_ids"][0], "logits": logits[::97]}
+        logits = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)(**inputs).logits[0, -1]
+    return {"tokens": inputs["input_ids"][0], "logits": logits[::stride]}
 
 
 FILES: dict[str, Callable[[], dict[str, torch.Tensor]]] = {
-    "tiny": lambda: vision_model(TINY, rank=4, kept=4096, side=48),
-    "real": lambda: vision_model(REAL, rank=16, kept=64, side=256),
-    "text": text_model,
+    "tiny": lambda: vision_model(TINY, rank=4, kept=4096, pixels=48 * 48),
+    "real": lambda: vision_model(REAL, rank=16, kept=64, pixels=256 * 256),
+    "qwen2.5-vl": lambda: vision_model(str(FIXTURES / "tiny-qwen2.5-vl"), rank=4, kept=4096, pixels=16_000),
+    "qwen3-vl": lambda: vision_model(str(FIXTURES / "tiny-qwen3-vl"), rank=4, kept=4096, pixels=16_000),
+    "text": lambda: text_model(JUDGE, stride=97),
+    "qwen2": lambda: text_model(str(FIXTURES / "tiny-qwen2"), stride=1),
+    "llama": lambda: text_model(str(FIXTURES / "tiny-llama"), stride=1),
 }
 
 if __name__ == "__main__":
-    for file, compute in FILES.items():
-        save_file({name: tensor.contiguous() for name, tensor in compute().items()}, EXPECTED / f"{file}.safetensors")
+    for file in sys.argv[1:] or FILES:
+        found = {name: tensor.clone().contiguous() for name, tensor in FILES[file]().items()}
+        save_file(found, EXPECTED / f"{file}.safetensors")

@@ -1,14 +1,16 @@
-"""Writes the inputs of the parity tests: a tiny random SmolVLM, two lossless clips, an image and rows about them."""
+"""Writes the inputs of the parity tests: tiny random models, two lossless clips, an image and rows about them."""
 
 import json
+import shutil
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 import torch
 from PIL import Image
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import SmolVLMConfig, SmolVLMForConditionalGeneration
+from random_models import qwen_tokenizer, randomise, train_tokenizer, write_qwen
+from transformers import AutoConfig, AutoModelForCausalLM, SmolVLMConfig, SmolVLMForConditionalGeneration
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 SPECIALS = [
@@ -39,16 +41,11 @@ ROWS = [
 ]
 
 
-def write_model(folder: Path) -> None:
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    text = [
-        json.dumps(ROWS),
-        "User: You are provided the following series of four frames from a video. Frame Assistant:",
-    ]
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    tokenizer.train_from_iterator(text, trainers.BpeTrainer(vocab_size=370, initial_alphabet=alphabet))
+TEXT = [json.dumps(ROWS), "User: You are provided the following series of four frames from a video. Frame Assistant:"]
+
+
+def write_smolvlm(folder: Path) -> None:
+    tokenizer = train_tokenizer(TEXT)
     tokenizer.add_special_tokens(SPECIALS)
     stop, vocabulary = tokenizer.token_to_id(SPECIALS[-1]), tokenizer.get_vocab_size()
 
@@ -67,11 +64,7 @@ def write_model(folder: Path) -> None:
         pad_token_id=stop,
         tie_word_embeddings=False,
     )
-    model = SmolVLMForConditionalGeneration(config)
-    # Fresh biases are 0 and gains 1, which would hide a mistake in either.
-    for name, weights in model.named_parameters():
-        gain = float("norm" in name and name.endswith("weight"))
-        weights.data = gain + torch.randn_like(weights) * (weights[0].numel() ** -0.5 if weights.dim() > 1 else 0.2)
+    model = randomise(SmolVLMForConditionalGeneration(config))
     model.generation_config.eos_token_id = stop
     model.to(torch.bfloat16).save_pretrained(folder)
 
@@ -97,6 +90,32 @@ def write_model(folder: Path) -> None:
         (folder / f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")
 
 
+def write_qwens_and_llama() -> None:
+    tokenizer = qwen_tokenizer(TEXT)
+    # As published, the table is longer than the vocabulary.
+    sizes = {"hidden_size": 48, "intermediate_size": 56, "num_hidden_layers": 3, "vocab_size": len(tokenizer) + 6}
+    text = sizes | {"num_attention_heads": 4, "num_key_value_heads": 2, "rms_norm_eps": 1e-6}
+    vision = {"depth": 3, "hidden_size": 24, "num_heads": 2, "intermediate_size": 30, "out_hidden_size": 48}
+
+    def rope(*sections: int) -> dict[str, Any]:
+        return {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "mrope_section": list(sections)}}
+
+    windows = {"window_size": 84, "fullatt_block_indexes": [1], "tokens_per_second": 2}
+    older = {"text_config": text | rope(2, 3, 1), "vision_config": vision | windows, "tie_word_embeddings": False}
+    write_qwen(FIXTURES / "tiny-qwen2.5-vl", "Qwen2_5_VL", older, tokenizer, max_shard_size="150KB")
+    deep = {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 49}
+    newer = {"text_config": text | rope(4, 2, 2) | {"head_dim": 16}, "vision_config": vision | deep, "tie_word_embeddings": True}
+    write_qwen(FIXTURES / "tiny-qwen3-vl", "Qwen3VL", newer, tokenizer)
+
+    scaled = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 64}
+    llama = {"rope_parameters": scaled | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}}
+    for kind, own in {"qwen2": {}, "llama": llama}.items():
+        config = AutoConfig.for_model(kind, **text | own | {"num_hidden_layers": 2}, tie_word_embeddings=True, eos_token_id=tokenizer.eos_token_id)
+        randomise(AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)).save_pretrained(FIXTURES / f"tiny-{kind}")
+        tokenizer.save_pretrained(FIXTURES / f"tiny-{kind}")
+        shutil.copy(FIXTURES / "tiny-qwen3-vl/tokenizer.json", FIXTURES / f"tiny-{kind}")
+
+
 def squares(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     return rng.integers(0, 256, (height, width, 3), dtype=np.uint8).repeat(15, 0).repeat(15, 1)
 
@@ -114,6 +133,7 @@ def write_media() -> None:
 
 
 if __name__ == "__main__":
-    write_model(FIXTURES / "tiny-smolvlm")
+    write_smolvlm(FIXTURES / "tiny-smolvlm")
+    write_qwens_and_llama()
     write_media()
     (FIXTURES / "rows.json").write_text(json.dumps(ROWS, indent=1, ensure_ascii=False) + "\n")

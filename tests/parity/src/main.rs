@@ -1,20 +1,24 @@
 //! Our results against those that `oracle/make_expected.py` took from transformers and PEFT, in f32.
 
+mod qwen;
 mod sampler;
 mod subject;
 
 use std::sync::atomic::AtomicBool;
 
-use candle_core::Device;
-use reelproof_model::{BaseName, Gradients, Ops, Precision, Softmax};
+use candle_core::{Device, Tensor};
+use reelproof_feed::rng;
+use reelproof_model::{BaseName, Gradients, Ops, Policy, Precision, Request, Sampler, Softmax};
 use reelproof_scoring::{advantages, target_text};
 use reelproof_spec::{Order, Outcome, PromptStyle};
 use reelproof_store::{Cache, Secrets};
 use reelproof_train::{Group, add_group_gradient};
-use reelproof_worker::{Host, carry_out};
+use reelproof_worker::{Host, Site, carry_out};
 use serde_json::{Value, json};
 
-use crate::subject::{Expected, REAL, Size, Subject, TINY, fetch, fixture, relative_error, rows};
+use crate::subject::{
+    Expected, QWEN3, QWEN25, REAL, Size, Subject, TINY, fetch, fixture, last_logits, relative_error, rows,
+};
 
 /// The largest relative errors allowed. For gradients it holds for each tensor on its own.
 #[derive(Clone, Copy)]
@@ -37,16 +41,65 @@ fn prompts_and_logits(subject: &Subject, tolerance: Tolerance) {
             assert_eq!(prompt.tokens, subject.expected.tokens(&format!("{name}.tokens")), "{name}");
             let reply = subject.model.reply(&target_text(row, PromptStyle::Plain)).unwrap();
             assert_eq!(reply, subject.expected.tokens(&format!("{name}.reply")), "{name}");
-            let prefix = policy.prefix(&prompt, prompt.tokens.len() - 3).unwrap();
-            let logits = policy.next_logits(&prefix, &[prefix.rest(&prompt)]).unwrap();
-            subject.assert_close(&format!("{name}.logits"), &logits, tolerance.logits);
+            subject.assert_close(&format!("{name}.logits"), &[last_logits(&policy, &prompt)], tolerance.logits);
         }
     }
 }
 
-fn sft_gradients(subject: &Subject, tolerance: Tolerance) {
-    let (adapter, mut sum, mut loss) = (subject.adapter(0), Gradients::default(), 0.0);
-    let policy = subject.model.policy(Some(&adapter)).unwrap();
+fn positions_and_greedy_text(subject: &Subject) {
+    let policy = subject.model.policy(Some(&subject.adapter(0))).unwrap();
+    for (index, row) in rows().iter().enumerate() {
+        let prompt = subject.prompt(row, Some(subject.size.reduced_pixels));
+        if subject.size.name.starts_with("qwen") {
+            let expected = subject.expected.tokens(&format!("{index}.positions"));
+            assert_eq!(prompt.positions.as_flattened(), &expected[..3 * prompt.media_end]);
+        }
+        let prefix = policy.prefix(&prompt, prompt.media_end.max(1)).unwrap();
+        let request = Request { prefix: &prefix, rest: prefix.rest(&prompt), rng: rng(0, "", &[]) };
+        let greedy = Sampler { temperature: 0.0, top_p: 1.0, min_new_tokens: 0, max_new_tokens: 24 };
+        assert_eq!(
+            policy.generate(vec![request], greedy).unwrap()[0].tokens,
+            subject.expected.tokens(&format!("{index}.greedy"))
+        );
+    }
+}
+
+/// The oracle's adapter, or every weight of the base and its tower.
+#[derive(Clone, Copy, PartialEq)]
+enum Tuning {
+    Lora,
+    Full,
+}
+
+impl Tuning {
+    fn named(self, name: &str) -> String {
+        if self == Self::Full { format!("full.{name}") } else { name.into() }
+    }
+
+    /// `run` adds up a loss's gradient, and returns the loss.
+    fn check_gradients(
+        self,
+        subject: &Subject,
+        name: &str,
+        tolerance: Tolerance,
+        run: impl FnOnce(&Policy, &mut Gradients) -> f32,
+    ) {
+        let (model, mut sum) = (&subject.model, Gradients::default());
+        let (loss, gradients): (_, Vec<Tensor>) = match self {
+            Self::Lora => {
+                let adapter = subject.adapter(0);
+                (run(&model.policy(Some(&adapter)).unwrap(), &mut sum), adapter.gradients(&sum).unwrap())
+            }
+            Self::Full => {
+                (run(&model.policy_of(&model.network(true).unwrap()), &mut sum), sum.0.into_values().collect())
+            }
+        };
+        subject.assert_gradients(&self.named(name), loss, &gradients, tolerance.losses, tolerance.gradients);
+    }
+}
+
+fn sft_loss(subject: &Subject, policy: &Policy, sum: &mut Gradients) -> f32 {
+    let mut loss = 0.0;
     let replies: Vec<_> =
         (0..rows().len()).map(|index| subject.expected.tokens(&format!("reduced.{index}.reply"))).collect();
     let tokens = replies.concat().len() as f32;
@@ -56,15 +109,13 @@ fn sft_gradients(subject: &Subject, tolerance: Tolerance) {
             loss -= log_probs.iter().sum::<f32>() / tokens;
             vec![-1.0 / tokens; log_probs.len()]
         };
-        policy.training_pass(&prompt).unwrap().backward(&[reply], Softmax::PLAIN, slopes, &mut sum).unwrap();
+        policy.training_pass(&prompt).unwrap().backward(&[reply], Softmax::PLAIN, slopes, sum).unwrap();
     }
-    subject.assert_gradients("sft", loss, &sum.of(&adapter).unwrap(), tolerance.losses, tolerance.gradients);
+    loss
 }
 
-fn grpo_gradients(subject: &Subject, tolerance: Tolerance) {
-    let (model, adapter, mut sum) = (&subject.model, subject.adapter(0), Gradients::default());
-    let (policy, reference) =
-        (model.policy(Some(&adapter)).unwrap(), model.policy(Some(&subject.adapter(5000))).unwrap());
+fn grpo_loss(subject: &Subject, policy: &Policy, sum: &mut Gradients) -> f32 {
+    let (model, reference) = (&subject.model, subject.model.policy(Some(&subject.adapter(5000))).unwrap());
     let replies = [0, 1, 2, 3].map(|index| subject.expected.tokens(&format!("grpo.{index}.tokens")));
     let prompt = subject.prompt(&rows()[0], Some(subject.size.reduced_pixels));
     let group = Group {
@@ -75,25 +126,34 @@ fn grpo_gradients(subject: &Subject, tolerance: Tolerance) {
         beta: 0.4,
         weight: 1.0,
     };
-    let (loss, _) = add_group_gradient(policy.training_pass(&prompt).unwrap(), &reference, group, &mut sum).unwrap();
-    subject.assert_gradients("grpo", loss as f32, &sum.of(&adapter).unwrap(), tolerance.losses, tolerance.gradients);
+    add_group_gradient(policy.training_pass(&prompt).unwrap(), Some(&reference), group, sum).unwrap().0 as f32
 }
 
 /// Through a whole job: warm-up, cosine decay, clipping, weight decay and accumulation over three rows.
-fn loss_trace(subject: &Subject, precision: &str, tolerance: Tolerance) {
+fn loss_trace(subject: &Subject, tuning: Tuning, precision: &str, tolerance: Tolerance) {
     let folder = tempfile::tempdir().unwrap();
     let base = BaseName { name: subject.files.base.display().to_string(), revision: None };
     subject.adapter(0).save(folder.path(), &subject.model, &base).unwrap();
     let video = json!({"maxFrames": 4, "maxPixelsPerFrame": subject.size.reduced_pixels});
-    let common = json!({"model": folder.path(), "storage": {"uri": folder.path().join("storage")}, "precision": precision, "video": video});
+    let (model, settings) = match tuning {
+        Tuning::Lora => (folder.path(), json!({"lora": {"rank": subject.size.rank}})),
+        Tuning::Full => (subject.files.base.as_path(), json!({"full": {"trainVision": true}})),
+    };
+    let common = json!({"model": model, "storage": {"uri": folder.path().join("storage")}, "precision": precision, "video": video});
     let sft = json!({
-        "data": [{"uri": fixture("rows.json")}], "prompt": "plain", "tuning": {"lora": {"rank": subject.size.rank}},
+        "data": [{"uri": fixture("rows.json")}], "prompt": "plain", "tuning": settings,
         "steps": 10, "learningRate": 1e-3, "warmupRatio": 0.2, "weightDecay": 0.5, "maxGradNorm": 0.5,
     });
     let mut order: Order = serde_json::from_value(json!({"spec": {"common": common, "work": {"sft": sft}}})).unwrap();
     let output = loop {
         let cache = Cache::new(folder.path().join("cache"), 1 << 30);
-        let host = Host { secrets: Secrets::Environment, cache, on_progress: &|_| {}, stop: &AtomicBool::new(false) };
+        let host = Host {
+            site: Site::Machine,
+            secrets: Secrets::Environment,
+            cache,
+            on_progress: &|_| {},
+            stop: &AtomicBool::new(false),
+        };
         match carry_out(&order, host).outcome {
             Outcome::Prepared { pins } => order.pins = Some(pins),
             Outcome::Finished { output } => break output,
@@ -105,10 +165,10 @@ fn loss_trace(subject: &Subject, precision: &str, tolerance: Tolerance) {
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap()["loss"].as_f64().unwrap() as f32)
         .collect();
-    let expected = subject.expected.floats("trace");
+    let expected = subject.expected.floats(&tuning.named("trace"));
     let worst =
         losses.iter().zip(&expected).map(|(&got, &expected)| relative_error(&[got], &[expected])).fold(0.0, f64::max);
-    println!("trace: {worst:.1e}");
+    println!("{}: {worst:.1e}", tuning.named("trace"));
     assert!(losses.len() == 10 && worst < tolerance.losses, "{losses:?} is not {expected:?}");
 }
 
@@ -119,31 +179,51 @@ fn check(size: Size, ops: Ops, trace: Option<&str>) {
         _ => F32,
     };
     println!("{} in {}", size.name, ops.arithmetic());
-    let subject = Subject::new(size, ops);
+    let (exact, tiny) = (ops.precision() == Precision::F32, size.name != REAL.name);
+    let mut subject = Subject::new(size, ops);
     prompts_and_logits(&subject, tolerance);
-    sft_gradients(&subject, tolerance);
-    grpo_gradients(&subject, tolerance);
-    trace.into_iter().for_each(|precision| loss_trace(&subject, precision, tolerance));
+    if exact && tiny {
+        positions_and_greedy_text(&subject);
+    }
+    let tunings = &[Tuning::Lora, Tuning::Full][..if tiny { 2 } else { 1 }];
+    let lean = reelproof_model::Pace { tokens_at_once: 1, recompute: true };
+    for pace in [subject.model.pace].into_iter().chain(tiny.then_some(lean)) {
+        subject.model.pace = pace;
+        for tuning in tunings {
+            tuning.check_gradients(&subject, "sft", tolerance, |policy, sum| sft_loss(&subject, policy, sum));
+            tuning.check_gradients(&subject, "grpo", tolerance, |policy, sum| grpo_loss(&subject, policy, sum));
+        }
+    }
+    for (precision, &tuning) in
+        trace.into_iter().flat_map(|precision| tunings.iter().map(move |tuning| (precision, tuning)))
+    {
+        loss_trace(&subject, tuning, precision, tolerance);
+    }
+}
+
+fn check_tiny_models(ops: Ops, trace: Option<&str>) {
+    [TINY, QWEN25, QWEN3].into_iter().for_each(|size| check(size, ops.clone(), trace));
+}
+
+/// In pieces as small, beside these models, as a GPU's are beside a long video.
+#[test]
+fn tiny_models_portable_f32() {
+    check_tiny_models(Ops::portable(Device::Cpu, Precision::F32).with_values_at_once(5000), None);
 }
 
 #[test]
-fn tiny_model_portable_f32() {
-    check(TINY, Ops::portable(Device::Cpu, Precision::F32), None);
+fn tiny_models_portable_bf16() {
+    check_tiny_models(Ops::portable(Device::Cpu, Precision::Bf16), None);
 }
 
 #[test]
-fn tiny_model_portable_bf16() {
-    check(TINY, Ops::portable(Device::Cpu, Precision::Bf16), None);
+fn tiny_models_tuned_f32() {
+    check_tiny_models(Ops::tuned_cpu(Precision::F32), Some("f32"));
 }
 
 #[test]
-fn tiny_model_tuned_f32() {
-    check(TINY, Ops::tuned_cpu(Precision::F32), Some("f32"));
-}
-
-#[test]
-fn tiny_model_tuned_bf16() {
-    check(TINY, Ops::tuned_cpu(Precision::Bf16), Some("bf16"));
+fn tiny_models_tuned_bf16() {
+    check_tiny_models(Ops::tuned_cpu(Precision::Bf16), Some("bf16"));
 }
 
 #[test]
@@ -163,13 +243,18 @@ fn real_model_portable_bf16() {
 }
 
 #[test]
-fn real_text_model() {
-    let (files, expected) = (fetch("hf://HuggingFaceTB/SmolLM2-135M-Instruct"), Expected::load("text"));
-    let model = reelproof_model::Model::load(&files.base, Ops::tuned_cpu(Precision::F32)).unwrap();
-    let (prompt, policy) = (model.prompt(None, &rows()[2].question).unwrap(), model.policy(None).unwrap());
-    assert_eq!(prompt.tokens, expected.tokens("tokens"));
-    let prefix = policy.prefix(&prompt, 5).unwrap();
-    let logits: Vec<_> =
-        policy.next_logits(&prefix, &[prefix.rest(&prompt)]).unwrap().remove(0).into_iter().step_by(97).collect();
-    assert!(relative_error(&logits, &expected.floats("logits")) < F32.logits);
+fn text_models() {
+    let models = [
+        ("text", "hf://HuggingFaceTB/SmolLM2-135M-Instruct", 97),
+        ("qwen2", "fixtures/tiny-qwen2", 1),
+        ("llama", "fixtures/tiny-llama", 1),
+    ];
+    for (name, reference, stride) in models {
+        let (files, expected) = (fetch(reference), Expected::load(name));
+        let model = reelproof_model::Model::open(&files.base, Ops::tuned_cpu(Precision::F32)).unwrap();
+        let prompt = model.prompt(None, &rows()[2].question).unwrap();
+        assert_eq!(prompt.tokens, expected.tokens("tokens"));
+        let logits: Vec<_> = last_logits(&model.policy(None).unwrap(), &prompt).into_iter().step_by(stride).collect();
+        assert!(relative_error(&logits, &expected.floats("logits")) < F32.logits, "{name}");
+    }
 }

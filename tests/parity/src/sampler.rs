@@ -4,7 +4,7 @@ use reelproof_data::Row;
 use reelproof_feed::rng;
 use reelproof_model::{Completion, Gradients, Model, Ops, Policy, Precision, Prompt, Request, Sampler, Softmax};
 
-use crate::subject::{Subject, TINY, fixture, relative_error, rows};
+use crate::subject::{Subject, TINY, copy_of, relative_error, rows};
 
 const SAMPLER: Sampler = Sampler { temperature: 0.7, top_p: 0.95, min_new_tokens: 0, max_new_tokens: 100 };
 
@@ -67,7 +67,7 @@ fn a_group_that_takes_several_passes_gives_the_sum_of_its_replies_gradients() {
     for reply in replies {
         trained(&policy, &prompt, &[reply], Softmax::PLAIN, &mut apart);
     }
-    for (together, apart) in together.of(&adapter).unwrap().iter().zip(apart.of(&adapter).unwrap()) {
+    for (together, apart) in adapter.gradients(&together).unwrap().iter().zip(adapter.gradients(&apart).unwrap()) {
         let [together, apart] = [together, &apart].map(|tensor| tensor.flatten_all().unwrap().to_vec1().unwrap());
         assert!(relative_error(&together, &apart) < 1e-4);
     }
@@ -82,14 +82,11 @@ fn a_reply_does_not_depend_on_the_rest_of_its_batch() {
 
 #[test]
 fn visual_tokens_are_never_sampled_and_published_sampling_settings_are_ignored() {
-    let folder = tempfile::tempdir().unwrap();
-    for file in std::fs::read_dir(fixture("tiny-smolvlm")).unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
-    }
+    let folder = copy_of("tiny-smolvlm");
     let stop = tiny().model.reply("").unwrap().pop().unwrap();
     let settings = format!(r#"{{"eos_token_id": [{stop}], "top_k": 1, "top_p": 0.001, "temperature": 0.01}}"#);
     std::fs::write(folder.path().join("generation_config.json"), settings).unwrap();
-    let model = Model::load(folder.path(), Ops::tuned_cpu(Precision::Bf16)).unwrap();
+    let model = Model::open(folder.path(), Ops::tuned_cpu(Precision::Bf16)).unwrap();
 
     // So hot that each of the four visual tokens would be drawn about twenty times.
     let hot = Sampler { temperature: 10.0, top_p: 1.0, min_new_tokens: 200, max_new_tokens: 200 };

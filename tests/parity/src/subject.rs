@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device, Tensor};
 use reelproof_data::{Row, read_rows};
-use reelproof_feed::{ModelFiles, read_clip, rng};
-use reelproof_model::{Adapter, Model, Ops, Prompt};
+use reelproof_feed::{Media, ModelFiles, pixel_budget, rng};
+use reelproof_model::{Adapter, Model, Ops, Policy, Prompt};
 use reelproof_scoring::question_text;
 use reelproof_spec::{Common, PromptStyle, Video};
 use reelproof_store::{Access, Secrets};
@@ -17,13 +17,16 @@ pub struct Size {
     pub name: &'static str,
     pub reference: &'static str,
     pub rank: usize,
-    pub reduced_pixels: usize,
-    /// How many values of each tensor the expected file holds. For the tiny model that is all of them.
+    pub reduced_pixels: u32,
+    /// How many values of each tensor the expected file holds. For a tiny model's adapter that is all of them.
     kept: usize,
 }
 
 pub const TINY: Size =
     Size { name: "tiny", reference: "fixtures/tiny-smolvlm", rank: 4, reduced_pixels: 48 * 48, kept: 4096 };
+pub const QWEN25: Size =
+    Size { name: "qwen2.5-vl", reference: "fixtures/tiny-qwen2.5-vl", reduced_pixels: 16_000, ..TINY };
+pub const QWEN3: Size = Size { name: "qwen3-vl", reference: "fixtures/tiny-qwen3-vl", ..QWEN25 };
 pub const REAL: Size = Size {
     name: "real",
     reference: "hf://HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
@@ -34,6 +37,32 @@ pub const REAL: Size = Size {
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+pub fn copy_of(model: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for file in std::fs::read_dir(fixture(model)).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    folder
+}
+
+pub fn prompt_for(model: &Model, row: &Row, most_pixels: Option<u32>) -> Prompt {
+    let video = Video { max_frames: Some(4), max_pixels_per_frame: most_pixels, ..Video::default() };
+    let visual = row.media.as_ref().map(|name| {
+        let (vision, access) =
+            (model.architecture.vision().unwrap(), Access::new(&Common::default(), Secrets::Environment));
+        let media = Media::at(access.open(&fixture(name).to_str().unwrap().into()).unwrap()).unwrap();
+        model
+            .visual(vision.resize(&media.read(&video, vision.spacing()).unwrap(), pixel_budget(&video)).unwrap())
+            .unwrap()
+    });
+    model.prompt(visual.as_ref(), &question_text(row, PromptStyle::Plain)).unwrap()
+}
+
+pub fn last_logits(policy: &Policy, prompt: &Prompt) -> Vec<f32> {
+    let prefix = policy.prefix(prompt, prompt.tokens.len() - 3).unwrap();
+    policy.next_logits(&prefix, &[prefix.rest(prompt)]).unwrap().to_vec2().unwrap().remove(0)
 }
 
 pub fn rows() -> Vec<Row> {
@@ -63,7 +92,11 @@ pub struct Expected(HashMap<String, Tensor>);
 
 impl Expected {
     pub fn load(name: &str) -> Self {
-        Self(candle_core::safetensors::load(fixture(&format!("../expected/{name}.safetensors")), &Device::Cpu).unwrap())
+        Self::read(&fixture(&format!("../expected/{name}.safetensors")))
+    }
+
+    pub fn read(file: &Path) -> Self {
+        Self(candle_core::safetensors::load(file, &Device::Cpu).unwrap())
     }
 
     pub fn tokens(&self, name: &str) -> Vec<u32> {
@@ -85,7 +118,7 @@ pub struct Subject {
 impl Subject {
     pub fn new(size: Size, ops: Ops) -> Self {
         let files = fetch(size.reference);
-        Self { size, model: Model::load(&files.base, ops).unwrap(), files, expected: Expected::load(size.name) }
+        Self { size, model: Model::open(&files.base, ops).unwrap(), files, expected: Expected::load(size.name) }
     }
 
     /// With both factors of every pair non-zero, by the oracle's formula.
@@ -96,16 +129,13 @@ impl Subject {
                 let bits = index.wrapping_add(seed.wrapping_mul(1_000_003)).wrapping_mul(2_654_435_761);
                 (((bits ^ (bits >> 15)).wrapping_mul(2_246_822_519) >> 8) as f32 / 8_388_608.0 - 1.0) * 0.03
             });
-            Tensor::from_iter(noise, &Device::Cpu).unwrap().reshape(tensor.shape()).unwrap()
+            Tensor::from_iter(noise, tensor.device()).unwrap().reshape(tensor.shape()).unwrap()
         };
         shaped.with_tensors(&shaped.tensors().into_iter().zip(seed..).map(fill).collect::<Vec<_>>())
     }
 
-    pub fn prompt(&self, row: &Row, most_pixels: Option<usize>) -> Prompt {
-        let (vision, video) = (self.model.vision().unwrap(), Video { max_frames: Some(4), ..Video::default() });
-        let clip = row.media.as_ref().map(|name| read_clip(row, &fixture(name), &video).unwrap());
-        let visual = clip.map(|clip| vision.encode(&vision.resize(&clip, most_pixels)).unwrap());
-        self.model.prompt(visual.as_ref(), &question_text(row, PromptStyle::Plain)).unwrap()
+    pub fn prompt(&self, row: &Row, most_pixels: Option<u32>) -> Prompt {
+        prompt_for(&self.model, row, most_pixels)
     }
 
     /// Each tensor on its own: its length, and its values at the places that the oracle kept.
@@ -114,11 +144,18 @@ impl Subject {
             (self.expected.floats(&format!("{name}.lengths")), self.expected.floats(&format!("{name}.values")));
         assert_eq!(tensors.len(), lengths.len());
         let (mut values, mut worst) = (values.into_iter(), 0.0_f64);
+        let most = if name.starts_with("full.") { 128 } else { self.size.kept };
+        let longest = f64::from(lengths.iter().copied().fold(0.0, f32::max));
         for (index, (tensor, expected_length)) in tensors.iter().zip(lengths).enumerate() {
-            let kept: Vec<_> =
-                tensor.iter().copied().step_by((tensor.len() / self.size.kept) | 1).take(self.size.kept).collect();
+            let kept: Vec<_> = tensor.iter().copied().step_by((tensor.len() / most) | 1).take(most).collect();
             let error = relative_error(&kept, &values.by_ref().take(kept.len()).collect::<Vec<_>>());
             let error = error.max(relative_error(&[length(tensor.iter().copied()) as f32], &[expected_length]));
+            // A key bias without rotation has no gradient in theory, and only rounding in practice.
+            let error = if f64::from(expected_length) < 1e-7 * longest {
+                length(tensor.iter().copied()) / longest
+            } else {
+                error
+            };
             assert!(error < tolerance, "{name}: tensor {index} is off by {error}");
             worst = worst.max(error);
         }

@@ -234,9 +234,10 @@ pub fn forward(qkv: &[f32], heads: Heads, spans: &[Span], causal: bool) -> Vec<f
 }
 
 /// The gradients of `qkv` and of the shared keys and values.
-pub fn backward(qkv: &[f32], heads: Heads, spans: &[Span], d_out: &[f32]) -> (Vec<f32>, Vec<f32>) {
+pub fn backward(qkv: &[f32], heads: Heads, spans: &[Span], causal: bool, d_out: &[f32]) -> (Vec<f32>, Vec<f32>) {
     let pieces = Tile::cover(spans, heads, |span| span.rows.len().div_ceil(8).max(96));
-    let results: Vec<_> = pieces.par_iter().with_max_len(1).map(|piece| backward_piece(piece, qkv, d_out)).collect();
+    let results: Vec<_> =
+        pieces.par_iter().with_max_len(1).map(|piece| backward_piece(piece, qkv, causal, d_out)).collect();
 
     let shared_tokens = spans.first().map_or(0, Span::shared_tokens);
     let (mut d_qkv, mut d_shared) = (vec![0.0; qkv.len()], vec![0.0; shared_tokens * heads.key_value_width()]);
@@ -256,9 +257,9 @@ pub fn backward(qkv: &[f32], heads: Heads, spans: &[Span], d_out: &[f32]) -> (Ve
 }
 
 /// The gradients of a piece's queries, and its share of those of the keys and values that it sees.
-fn backward_piece(piece: &Tile, qkv: &[f32], d_out: &[f32]) -> [Vec<f32>; 3] {
+fn backward_piece(piece: &Tile, qkv: &[f32], causal: bool, d_out: &[f32]) -> [Vec<f32>; 3] {
     let (heads, size, blocks) = (piece.heads, piece.heads.size, piece.span.blocks(piece.head));
-    let whole = piece.grid(&blocks, true);
+    let whole = piece.grid(&blocks, causal);
     let mut keys = vec![0.0; whole.blocks.len() * BLOCK * size];
     let mut values_transposed = keys.clone();
     for (index, block) in whole.blocks.iter().enumerate() {
@@ -269,9 +270,9 @@ fn backward_piece(piece: &Tile, qkv: &[f32], d_out: &[f32]) -> [Vec<f32>; 3] {
     let (mut d_queries, mut weights, mut d_scores) = (Vec::new(), Vec::new(), Vec::new());
     let (mut d_keys, mut d_values) = (vec![0.0; whole.visible * size], vec![0.0; whole.visible * size]);
     for tile in piece.split(rows_per_tile(heads)) {
-        let (grid, queries) = (tile.grid(&blocks, true), tile.scaled_queries(qkv));
+        let (grid, queries) = (tile.grid(&blocks, causal), tile.scaled_queries(qkv));
         let d_out = tile.gather(d_out, heads.query_width());
-        let factors = tile.weights(&grid, &queries, true, &mut weights);
+        let factors = tile.weights(&grid, &queries, causal, &mut weights);
         grid.against(&d_out, |index| row(&values_transposed, index, BLOCK * size), &mut d_scores);
         vectorised(
             #[inline(always)]

@@ -8,10 +8,11 @@ pub mod low_rank;
 pub mod packed;
 pub mod vector;
 
+use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, Range};
 
-use candle_core::{Device, Result, Storage, Tensor, bail};
+use candle_core::{DType, Device, Result, Storage, Tensor, WithDType, bail};
 use rayon::prelude::*;
 
 /// Below this many values, a second thread costs more than it saves.
@@ -19,17 +20,21 @@ const VALUES_PER_TASK: usize = 8192;
 
 /// Borrows the values of a contiguous f32 CPU tensor.
 pub fn values(tensor: &Tensor) -> Result<impl Deref<Target = [f32]> + '_> {
-    struct Values<S>(S, Range<usize>);
+    values_of(tensor)
+}
 
-    impl<S: Deref<Target = Storage>> Deref for Values<S> {
-        type Target = [f32];
+pub fn values_of<T: WithDType>(tensor: &Tensor) -> Result<impl Deref<Target = [T]> + '_> {
+    struct Values<S, T>(S, Range<usize>, PhantomData<T>);
 
-        fn deref(&self) -> &[f32] {
-            &floats(&self.0).expect("checked when borrowed")[self.1.clone()]
+    impl<S: Deref<Target = Storage>, T: WithDType> Deref for Values<S, T> {
+        type Target = [T];
+
+        fn deref(&self) -> &[T] {
+            &slice(&self.0).expect("checked when borrowed")[self.1.clone()]
         }
     }
 
-    fn floats(storage: &Storage) -> Option<&[f32]> {
+    fn slice<T: WithDType>(storage: &Storage) -> Option<&[T]> {
         match storage {
             Storage::Cpu(storage) => storage.as_slice().ok(),
             _ => None,
@@ -38,9 +43,18 @@ pub fn values(tensor: &Tensor) -> Result<impl Deref<Target = [f32]> + '_> {
 
     let (storage, layout) = tensor.storage_and_layout();
     match layout.contiguous_offsets() {
-        Some((start, end)) if floats(&storage).is_some() => Ok(Values(storage, start..end)),
-        _ => bail!("expected a contiguous f32 tensor on the CPU, got {tensor:?}"),
+        Some((start, end)) if slice::<T>(&storage).is_some() => Ok(Values(storage, start..end, PhantomData)),
+        _ => bail!("expected a contiguous {:?} tensor on the CPU, got {tensor:?}", T::DTYPE),
     }
+}
+
+/// Lends the memory of a contiguous float tensor on the CPU, which is little-endian as in a safetensors file.
+pub fn with_bytes<T>(tensor: &Tensor, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+    Ok(match tensor.dtype() {
+        DType::BF16 => read(bytemuck::cast_slice(&values_of::<half::bf16>(tensor)?)),
+        DType::F16 => read(bytemuck::cast_slice(&values_of::<half::f16>(tensor)?)),
+        _ => read(bytemuck::cast_slice(&values(tensor)?)),
+    })
 }
 
 pub fn matrix(values: Vec<f32>, columns: usize) -> Result<Tensor> {

@@ -84,11 +84,6 @@ pub fn exponentiate(values: &mut [f32], temperature: f32) -> (f32, f32) {
     (max, sum_by(values, |x| x))
 }
 
-/// Turns logits into probabilities.
-pub fn softmax(logits: &mut [f32], temperature: f32) {
-    log_softmax_at(logits, temperature, 0);
-}
-
 /// Turns logits into probabilities and returns the logarithm of one, which stays exact where that one underflows.
 pub fn log_softmax_at(logits: &mut [f32], temperature: f32, index: usize) -> f32 {
     vectorised(

@@ -1,148 +1,71 @@
-//! The frozen SigLIP encoder and the connector that turns its patches into the decoder's tokens.
+//! The SigLIP encoder and its connector, from their settings.
 
-use candle_core::Tensor;
-use rayon::prelude::*;
-use reelproof_kernels::{Heads, Linear, Ops, Span};
-use serde::Deserialize;
+use reelproof_kernels::Heads;
 
-use crate::Result;
-use crate::files::Weights;
+use crate::network::block::BlockSpec;
+use crate::network::layers::{NormKind, NormSpec, ProjectionSpec};
+use crate::network::patches::Geometry;
+use crate::network::tower::{MergerSpec, TowerSpec};
+use crate::settings::Settings;
+use crate::{Parameter, Result};
 
-const NAME: &str = "model.vision_model";
+const MODULE: &str = "model.vision_model";
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(default)]
-pub struct TowerConfig {
-    hidden_size: usize,
-    intermediate_size: usize,
-    num_hidden_layers: usize,
-    num_attention_heads: usize,
-    image_size: usize,
-    pub patch_size: usize,
-    layer_norm_eps: f32,
+/// A smaller frame spreads over the trained grid. The f32 arithmetic is transformers', down to its ties.
+fn bucket(index: usize, count: usize, side: usize) -> [(usize, f32); 2] {
+    let place = index as f32 * (1.0 / count as f32);
+    let bucket = (1..side).filter(|&boundary| (boundary as f64 / side as f64) as f32 <= place).count();
+    [(bucket, 1.0), (bucket, 0.0)]
 }
 
-/// transformers' defaults, which published configurations rely on.
-impl Default for TowerConfig {
-    fn default() -> Self {
-        Self {
-            hidden_size: 1152,
-            intermediate_size: 3072,
-            num_hidden_layers: 12,
-            num_attention_heads: 16,
-            image_size: 224,
-            patch_size: 32,
-            layer_norm_eps: 1e-6,
+pub fn spec(model: &Settings, images: &Settings, outputs: usize) -> Result<TowerSpec> {
+    let (config, merge) = (model.part("vision_config"), model.few("scale_factor", 2)?);
+    let (hidden, wide) = (config.size("hidden_size", 1152)?, config.size("intermediate_size", 3072)?);
+    let (count, patch) = (config.few("num_attention_heads", 16)?, config.few("patch_size", 32)?);
+    let (layers, epsilon) = (config.few("num_hidden_layers", 12)?, config.get("layer_norm_eps", 1e-6)?);
+    config.require(hidden.is_multiple_of(count), "the tower's num_attention_heads must divide its hidden_size")?;
+
+    let norm = |module| NormSpec { module, width: hidden, kind: NormKind::Layer, epsilon };
+    let block = |index: usize| {
+        let layer = format!("{MODULE}.encoder.layers.{index}");
+        let project = |parts: &[(&str, usize)], inputs| ProjectionSpec::new(&layer, parts, &[inputs], true);
+        BlockSpec {
+            norms: [1, 2].map(|number| norm(format!("{layer}.layer_norm{number}"))),
+            projections: [
+                project(
+                    &["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"].map(|part| (part, hidden)),
+                    hidden,
+                ),
+                project(&[("self_attn.out_proj", hidden)], hidden),
+                project(&[("mlp.fc1", wide)], hidden),
+                project(&[("mlp.fc2", hidden)], wide),
+            ],
+            head_norms: Vec::new(),
+            heads: Heads { query: count, key_value: count, size: hidden / count },
+            causal: false,
         }
-    }
-}
-
-impl TowerConfig {
-    /// Whether frames of this side are a whole number of tokens, each `merge` patches wide, and the heads are whole.
-    pub fn fits(&self, side: usize, merge: usize) -> bool {
-        let parts =
-            [(side.checked_div(self.patch_size).unwrap_or(0), merge), (self.hidden_size, self.num_attention_heads)];
-        side <= 4096 && parts.iter().all(|&(whole, part)| whole > 0 && whole.is_multiple_of(part))
-    }
-}
-
-pub struct Tower {
-    ops: Ops,
-    config: TowerConfig,
-    /// A token merges this many patches each way.
-    merge: usize,
-    embed: Linear,
-    positions: Tensor,
-    layers: Vec<Layer>,
-    final_norm: Norm,
-    connector: Linear,
-}
-
-struct Layer {
-    attention_norm: Norm,
-    qkv: Linear,
-    out: Linear,
-    mlp_norm: Norm,
-    up: Linear,
-    down: Linear,
-}
-
-struct Norm {
-    gain: Tensor,
-    bias: Tensor,
-}
-
-impl Tower {
-    pub fn load(weights: &Weights, ops: &Ops, config: TowerConfig, merge: usize, outputs: usize) -> Result<Self> {
-        let TowerConfig { hidden_size: hidden, intermediate_size: wide, patch_size: patch, .. } = config;
-        let get = |name: &str, shape: &[usize]| weights.get(&format!("{NAME}.{name}"), shape);
-        let norm = |name: &str| -> Result<Norm> {
-            Ok(Norm {
-                gain: get(&format!("{name}.weight"), &[hidden])?,
-                bias: get(&format!("{name}.bias"), &[hidden])?,
-            })
-        };
-        let layer = |index: usize| {
-            let linear = |parts: &[&str], outputs: usize, inputs: usize| {
-                let named = |part: &&str| (format!("{NAME}.encoder.layers.{index}.{part}"), outputs);
-                weights.fused(ops, &parts.iter().map(named).collect::<Vec<_>>(), inputs)
-            };
-            Ok(Layer {
-                attention_norm: norm(&format!("encoder.layers.{index}.layer_norm1"))?,
-                qkv: linear(&["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"], hidden, hidden)?,
-                out: linear(&["self_attn.out_proj"], hidden, hidden)?,
-                mlp_norm: norm(&format!("encoder.layers.{index}.layer_norm2"))?,
-                up: linear(&["mlp.fc1"], wide, hidden)?,
-                down: linear(&["mlp.fc2"], hidden, wide)?,
-            })
-        };
-        let filters = get("embeddings.patch_embedding.weight", &[hidden, 3, patch, patch])?.flatten_from(1)?;
-        let connector = [("model.connector.modality_projection.proj".to_owned(), outputs)];
-        Ok(Self {
-            embed: ops.linear(filters, Some(get("embeddings.patch_embedding.bias", &[hidden])?))?,
-            positions: get("embeddings.position_embedding.weight", &[(config.image_size / patch).pow(2), hidden])?,
-            layers: (0..config.num_hidden_layers).into_par_iter().map(layer).collect::<Result<_>>()?,
-            final_norm: norm("post_layernorm")?,
-            connector: weights.fused(ops, &connector, hidden * merge * merge)?,
-            ops: ops.clone(),
-            config,
-            merge,
-        })
-    }
-
-    /// A smaller frame spreads over the trained grid. The f32 arithmetic is transformers', down to its ties.
-    fn position_ids(&self, across: usize) -> Vec<u32> {
-        let trained = self.config.image_size / self.config.patch_size;
-        let bucket = |index: usize| {
-            let place = index as f32 * (1.0 / across as f32);
-            (1..trained).filter(|&boundary| (boundary as f64 / trained as f64) as f32 <= place).count()
-        };
-        (0..across * across).map(|patch| (bucket(patch / across) * trained + bucket(patch % across)) as u32).collect()
-    }
-
-    /// Each frame is a square grid of patches, and attends only to itself.
-    pub fn forward(&self, frames: &[Tensor]) -> Result<Tensor> {
-        let (ops, config, patches) = (&self.ops, &self.config, frames[0].dim(0)?);
-        let (count, across) = (config.num_attention_heads, patches.isqrt());
-        let heads = Heads { query: count, key_value: count, size: config.hidden_size / count };
-        let norm = |x: &Tensor, norm: &Norm| ops.layer_norm(x, &norm.gain, &norm.bias, config.layer_norm_eps);
-
-        let ids = Tensor::new(self.position_ids(across).repeat(frames.len()), ops.device())?;
-        let mut x =
-            self.embed.forward_with(&Tensor::cat(frames, 0)?, None, Some(&self.positions.index_select(&ids, 0)?))?;
-        for layer in &self.layers {
-            let qkv = layer.qkv.forward(&norm(&x, &layer.attention_norm)?)?;
-            let mut stored: Vec<_> = frames.iter().map(|_| ops.key_values(heads)).collect();
-            for (frame, stored) in stored.iter_mut().enumerate() {
-                stored.append(&qkv.narrow(0, frame * patches, patches)?)?;
-            }
-            let spans: Vec<_> = stored.iter().map(|own| Span { rows: patches, shared: None, own }).collect();
-            x = layer.out.forward_with(&ops.attention(&qkv, heads, &spans, false)?, None, Some(&x))?;
-            let wide = ops.gelu(&layer.up.forward(&norm(&x, &layer.mlp_norm)?)?)?;
-            x = layer.down.forward_with(&wide, None, Some(&x))?;
-        }
-        let (tokens_across, width) = (across / self.merge, self.merge * config.hidden_size);
-        let blocks = norm(&x, &self.final_norm)?.reshape(((), self.merge, tokens_across, width))?.transpose(1, 2)?;
-        Ok(self.connector.forward(&blocks.reshape(((), self.merge * width))?)?)
-    }
+    };
+    let places = (config.size("image_size", 224)? / patch).max(1).pow(2);
+    let connector = ProjectionSpec::new(
+        "model.connector.modality_projection",
+        &[("proj", outputs)],
+        &[hidden * merge * merge],
+        false,
+    );
+    Ok(TowerSpec {
+        geometry: Geometry { patch, merge, window: None, frames_per_slice: 1, colours: images.whole()? },
+        embed: ProjectionSpec::new(MODULE, &[("embeddings.patch_embedding", hidden)], &[3, patch, patch], true),
+        table: Some((
+            Parameter::new(format!("{MODULE}.embeddings.position_embedding.weight"), &[places, hidden]),
+            bucket,
+        )),
+        rope_theta: None,
+        blocks: (0..layers).map(block).collect(),
+        unwindowed: Vec::new(),
+        mergers: vec![MergerSpec {
+            after_block: layers - 1,
+            norm: norm(format!("{MODULE}.post_layernorm")),
+            projections: vec![connector],
+        }],
+    })
 }

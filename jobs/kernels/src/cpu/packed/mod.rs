@@ -1,4 +1,4 @@
-//! Products with frozen weights, packed once as 16-bit pairs for the CPU's pairwise dot-product instruction.
+//! Products with weights that are packed once as 16-bit pairs for the CPU's pairwise dot-product instruction.
 
 #[cfg(test)]
 mod tests;
@@ -6,6 +6,7 @@ mod tile;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use candle_core::{DType, Tensor};
 use rayon::prelude::*;
 
 use super::{even_ranges, vectorised};
@@ -88,6 +89,18 @@ impl Packed {
         Self::from_panels(format, weights.len() / inputs, inputs, |first, rows| {
             rows.copy_from_slice(&weights[first * inputs..][..rows.len()]);
         })
+    }
+
+    /// Widens one panel at a time, so that a large bf16 matrix never exists in f32.
+    pub fn of(format: Format, weights: &Tensor) -> candle_core::Result<Self> {
+        let (outputs, inputs) = weights.dims2()?;
+        if weights.dtype() != DType::BF16 {
+            return Ok(Self::new(format, &super::values(&weights.to_dtype(DType::F32)?)?, inputs));
+        }
+        let words = &*super::values_of::<half::bf16>(weights)?;
+        Ok(Self::from_panels(format, outputs, inputs, |first, rows| {
+            rows.iter_mut().zip(&words[first * inputs..]).for_each(|(out, word)| *out = decode_bf16(word.to_bits()));
+        }))
     }
 
     pub fn transposed(&self) -> Self {
@@ -185,7 +198,6 @@ fn encode_bf16(values: &[f32], words: &mut [u16]) -> f32 {
     1.0
 }
 
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 fn decode_bf16(word: u16) -> f32 {
     f32::from_bits(u32::from(word) << 16)
 }
