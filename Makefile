@@ -1,8 +1,10 @@
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 # Always the whole workspace in one profile, so that no dependency is built twice.
 CARGO_FLAGS := --release --workspace --locked
+CUDA_FLAGS := $(CARGO_FLAGS) --features reelproof/cuda
+PYTHON := "$$(scripts/python-env)/python"
 
-.PHONY: tools build demo test lint manifests images e2e parity bench
+.PHONY: tools build demo test lint manifests images e2e parity bench cuda cuda-lint gpu-check gpu-rehearsal full-size
 
 tools:
 	@scripts/install-tools
@@ -32,10 +34,35 @@ images: build
 e2e: images
 	scripts/e2e
 
-# Checks with the Python libraries themselves that PEFT loads our adapters.
+# Checks with the Python libraries themselves that transformers and PEFT load our outputs.
 parity: build
-	"$$(scripts/python-env)/python" tests/parity/oracle/check_adapter.py $(BIN)/reelproof
+	$(PYTHON) tests/parity/oracle/check_outputs.py $(BIN)/reelproof
 
 # PEER is the folder with the PyTorch baselines; see docs/performance.md.
 bench: build
-	"$$(scripts/python-env)/python" bench/compare.py $(BIN)/reelproof $(PEER) $(BENCH_FLAGS)
+	$(PYTHON) bench/compare.py $(BIN)/reelproof $(PEER) $(BENCH_FLAGS)
+
+# A forward pass of a random Qwen2.5-VL-3B beside transformers'. Needs 16 GiB of memory and 8 of disk.
+full-size: export REELPROOF_FULL_SIZE := $(abspath dist/full-size)
+full-size:
+	PYTHONPATH=tests/parity/oracle $(PYTHON) bench/full_size.py $(REELPROOF_FULL_SIZE)
+	cargo test $(CARGO_FLAGS) --test parity -- --ignored --nocapture full_size
+	rm -r $(REELPROOF_FULL_SIZE)
+
+# None of the rest needs a GPU. Any other target puts the CPU's build back in $(BIN).
+cuda: tools
+	scripts/with-cuda cargo build $(CUDA_FLAGS)
+	install -D $(BIN)/reelproof dist/cuda/reelproof
+
+cuda-lint: tools
+	scripts/with-cuda cargo clippy $(CUDA_FLAGS) --all-targets -- -D warnings
+
+gpu-check: tools
+	scripts/with-cuda scripts/gpu-check dist/gpu-check $(CUDA_FLAGS)
+	tar -C dist -caf dist/gpu-check.tar.gz gpu-check
+	@test "$$(stat -c %s dist/gpu-check.tar.gz)" -lt 50000000
+	@echo "On a GPU machine: tar xf gpu-check.tar.gz && python3 gpu-check/gpu_check.py"
+
+gpu-rehearsal: tools
+	scripts/gpu-check dist/gpu-rehearsal $(CARGO_FLAGS)
+	$(PYTHON) dist/gpu-rehearsal/gpu_check.py --rehearse

@@ -141,6 +141,12 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must start with http:// or https://
                                   rule: self.startsWith('http://') || self.startsWith('https://')
+                              frameRate:
+                                description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                                format: double
+                                maximum: 240.0
+                                minimum: 0.001
+                                type: number
                               limit:
                                 description: "Uses a seeded sample of this many rows. Default: all."
                                 format: int64
@@ -248,7 +254,9 @@ spec:
                       properties:
                         batchSize:
                           default: 8
-                          description: Rows in one optimiser step. They are run one at a time, so this costs no memory.
+                          description: >-
+                            Rows in one optimiser step, over all ranks. Each rank runs one at a time, so
+                            this costs no memory.
                           format: int64
                           maximum: 65536.0
                           minimum: 1.0
@@ -271,6 +279,12 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must start with http:// or https://
                                   rule: self.startsWith('http://') || self.startsWith('https://')
+                              frameRate:
+                                description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                                format: double
+                                maximum: 240.0
+                                minimum: 0.001
+                                type: number
                               limit:
                                 description: "Uses a seeded sample of this many rows. Default: all."
                                 format: int64
@@ -333,7 +347,7 @@ spec:
                           minimum: 2.0
                           type: integer
                         learningRate:
-                          description: "AdamW's peak rate. Default: 1e-4 for SFT, 1e-5 for GRPO."
+                          description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO."
                           format: double
                           maximum: 1.0
                           minimum: 0.0
@@ -549,17 +563,24 @@ spec:
                           minimum: 1.0
                           type: integer
                         tuning:
-                          default:
-                            lora:
-                              rank: 16
+                          default: {}
                           description: Which weights are trained.
                           properties:
+                            full:
+                              description: >-
+                                Every weight of the decoder. A model that is an adapter is first merged into
+                                its base.
+                              nullable: true
+                              properties:
+                                trainVision:
+                                  default: false
+                                  description: Trains the vision tower and its connector too.
+                                  type: boolean
+                              type: object
                             lora:
-                              default:
-                                rank: 16
                               description: |-
                                 LoRA on the decoder's seven projections. A model that is an adapter of the same rank and alpha is trained
-                                further; any other is frozen beneath a new one.
+                                further; any other is frozen beneath a new one. This is the default.
                               properties:
                                 alpha:
                                   description: "Each product of factors is scaled by alpha / rank. Default: twice the rank."
@@ -576,6 +597,9 @@ spec:
                                   type: integer
                               type: object
                           type: object
+                          x-kubernetes-validations:
+                          - message: set lora or full, not both
+                            rule: "!(has(self.lora) && has(self.full))"
                         warmupRatio:
                           default: 0.0
                           description: The share of the steps over which the rate rises from 0.
@@ -585,7 +609,7 @@ spec:
                           type: number
                         weightDecay:
                           default: 0.01
-                          description: AdamW's decoupled weight decay.
+                          description: AdamW's decoupled weight decay. Biases and norms have none.
                           format: double
                           maximum: 1.0
                           minimum: 0.0
@@ -734,20 +758,22 @@ spec:
                           type: array
                       type: object
                     precision:
-                      description: "The width of products with the frozen weights. Trained weights are always f32. Default: bf16."
+                      description: "The width of products with weights. Trained weights are always kept in f32. Default: bf16."
                       enum:
                       - bf16
                       - f32
                       type: string
                     resources:
-                      description: What the working pod asks for. `reelproof run` uses the machine that it is on.
+                      description: >-
+                        What the working pods ask for. `reelproof run` uses the machine that it is on,
+                        with up to this many GPUs.
                       properties:
                         cpu:
                           description: The CPU request, such as 4 or 500m.
                           pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                           x-kubernetes-int-or-string: true
                         gpus:
-                          description: "The number of nvidia.com/gpu devices. Default: 0."
+                          description: "The number of nvidia.com/gpu devices in each pod. Default: 0."
                           format: int64
                           maximum: 16.0
                           minimum: 0.0
@@ -756,6 +782,12 @@ spec:
                           description: The memory request and limit, such as 16Gi.
                           pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                           x-kubernetes-int-or-string: true
+                        nodes:
+                          description: "The number of pods, which work together. Default: 1."
+                          format: int64
+                          maximum: 64.0
+                          minimum: 1.0
+                          type: integer
                       type: object
                     retries:
                       description: "How often a failed attempt is tried again. Interruptions don't count, and bad input is final. Default: 3."
@@ -774,7 +806,9 @@ spec:
                       properties:
                         batchSize:
                           default: 8
-                          description: Rows in one optimiser step. They are run one at a time, so this costs no memory.
+                          description: >-
+                            Rows in one optimiser step, over all ranks. Each rank runs one at a time, so
+                            this costs no memory.
                           format: int64
                           maximum: 65536.0
                           minimum: 1.0
@@ -790,6 +824,12 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must start with http:// or https://
                                   rule: self.startsWith('http://') || self.startsWith('https://')
+                              frameRate:
+                                description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                                format: double
+                                maximum: 240.0
+                                minimum: 0.001
+                                type: number
                               limit:
                                 description: "Uses a seeded sample of this many rows. Default: all."
                                 format: int64
@@ -845,7 +885,7 @@ spec:
                           minimum: 1.0
                           type: integer
                         learningRate:
-                          description: "AdamW's peak rate. Default: 1e-4 for SFT, 1e-5 for GRPO."
+                          description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO."
                           format: double
                           maximum: 1.0
                           minimum: 0.0
@@ -879,17 +919,24 @@ spec:
                           minimum: 1.0
                           type: integer
                         tuning:
-                          default:
-                            lora:
-                              rank: 16
+                          default: {}
                           description: Which weights are trained.
                           properties:
+                            full:
+                              description: >-
+                                Every weight of the decoder. A model that is an adapter is first merged into
+                                its base.
+                              nullable: true
+                              properties:
+                                trainVision:
+                                  default: false
+                                  description: Trains the vision tower and its connector too.
+                                  type: boolean
+                              type: object
                             lora:
-                              default:
-                                rank: 16
                               description: |-
                                 LoRA on the decoder's seven projections. A model that is an adapter of the same rank and alpha is trained
-                                further; any other is frozen beneath a new one.
+                                further; any other is frozen beneath a new one. This is the default.
                               properties:
                                 alpha:
                                   description: "Each product of factors is scaled by alpha / rank. Default: twice the rank."
@@ -906,6 +953,9 @@ spec:
                                   type: integer
                               type: object
                           type: object
+                          x-kubernetes-validations:
+                          - message: set lora or full, not both
+                            rule: "!(has(self.lora) && has(self.full))"
                         warmupRatio:
                           default: 0.0
                           description: The share of the steps over which the rate rises from 0.
@@ -915,7 +965,7 @@ spec:
                           type: number
                         weightDecay:
                           default: 0.01
-                          description: AdamW's decoupled weight decay.
+                          description: AdamW's decoupled weight decay. Biases and norms have none.
                           format: double
                           maximum: 1.0
                           minimum: 0.0
@@ -926,6 +976,14 @@ spec:
                       x-kubernetes-validations:
                       - message: set epochs or steps, not both
                         rule: "!(has(self.epochs) && has(self.steps))"
+                    stallSeconds:
+                      description: |-
+                        With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
+                        the last checkpoint. Default: 1800.
+                      format: int64
+                      maximum: 604800.0
+                      minimum: 1.0
+                      type: integer
                     storage:
                       description: Where checkpoints and outputs go. Required on a cluster.
                       properties:
@@ -993,7 +1051,7 @@ spec:
                           minimum: 1.0
                           type: integer
                         maxPixelsTotal:
-                          description: "The largest area of all of a video's frames together. Default: no limit."
+                          description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
                           format: int64
                           maximum: 2147483647.0
                           minimum: 1.0
@@ -1120,20 +1178,22 @@ spec:
                     type: array
                 type: object
               precision:
-                description: "The width of products with the frozen weights. Trained weights are always f32. Default: bf16."
+                description: "The width of products with weights. Trained weights are always kept in f32. Default: bf16."
                 enum:
                 - bf16
                 - f32
                 type: string
               resources:
-                description: What the working pod asks for. `reelproof run` uses the machine that it is on.
+                description: >-
+                  What the working pods ask for. `reelproof run` uses the machine that it is on,
+                  with up to this many GPUs.
                 properties:
                   cpu:
                     description: The CPU request, such as 4 or 500m.
                     pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                     x-kubernetes-int-or-string: true
                   gpus:
-                    description: "The number of nvidia.com/gpu devices. Default: 0."
+                    description: "The number of nvidia.com/gpu devices in each pod. Default: 0."
                     format: int64
                     maximum: 16.0
                     minimum: 0.0
@@ -1142,6 +1202,12 @@ spec:
                     description: The memory request and limit, such as 16Gi.
                     pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                     x-kubernetes-int-or-string: true
+                  nodes:
+                    description: "The number of pods, which work together. Default: 1."
+                    format: int64
+                    maximum: 64.0
+                    minimum: 1.0
+                    type: integer
                 type: object
               retries:
                 description: "How often a failed attempt is tried again. Interruptions don't count, and bad input is final. Default: 3."
@@ -1154,6 +1220,14 @@ spec:
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
+                type: integer
+              stallSeconds:
+                description: |-
+                  With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
+                  the last checkpoint. Default: 1800.
+                format: int64
+                maximum: 604800.0
+                minimum: 1.0
                 type: integer
               storage:
                 description: Where checkpoints and outputs go. Required on a cluster.
@@ -1222,7 +1296,7 @@ spec:
                     minimum: 1.0
                     type: integer
                   maxPixelsTotal:
-                    description: "The largest area of all of a video's frames together. Default: no limit."
+                    description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
                     format: int64
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -1244,8 +1318,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal while
-                  it holds.
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
+                  Stalled while they hold.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1419,7 +1493,9 @@ spec:
             properties:
               batchSize:
                 default: 8
-                description: Rows in one optimiser step. They are run one at a time, so this costs no memory.
+                description: >-
+                  Rows in one optimiser step, over all ranks. Each rank runs one at a time, so
+                  this costs no memory.
                 format: int64
                 maximum: 65536.0
                 minimum: 1.0
@@ -1457,6 +1533,12 @@ spec:
                       x-kubernetes-validations:
                       - message: must start with http:// or https://
                         rule: self.startsWith('http://') || self.startsWith('https://')
+                    frameRate:
+                      description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                      format: double
+                      maximum: 240.0
+                      minimum: 0.001
+                      type: number
                     limit:
                       description: "Uses a seeded sample of this many rows. Default: all."
                       format: int64
@@ -1536,7 +1618,7 @@ spec:
                     type: object
                 type: object
               learningRate:
-                description: "AdamW's peak rate. Default: 1e-4 for SFT, 1e-5 for GRPO."
+                description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO."
                 format: double
                 maximum: 1.0
                 minimum: 0.0
@@ -1656,7 +1738,7 @@ spec:
                     type: array
                 type: object
               precision:
-                description: "The width of products with the frozen weights. Trained weights are always f32. Default: bf16."
+                description: "The width of products with weights. Trained weights are always kept in f32. Default: bf16."
                 enum:
                 - bf16
                 - f32
@@ -1671,14 +1753,16 @@ spec:
                 - plain
                 type: string
               resources:
-                description: What the working pod asks for. `reelproof run` uses the machine that it is on.
+                description: >-
+                  What the working pods ask for. `reelproof run` uses the machine that it is on,
+                  with up to this many GPUs.
                 properties:
                   cpu:
                     description: The CPU request, such as 4 or 500m.
                     pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                     x-kubernetes-int-or-string: true
                   gpus:
-                    description: "The number of nvidia.com/gpu devices. Default: 0."
+                    description: "The number of nvidia.com/gpu devices in each pod. Default: 0."
                     format: int64
                     maximum: 16.0
                     minimum: 0.0
@@ -1687,6 +1771,12 @@ spec:
                     description: The memory request and limit, such as 16Gi.
                     pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                     x-kubernetes-int-or-string: true
+                  nodes:
+                    description: "The number of pods, which work together. Default: 1."
+                    format: int64
+                    maximum: 64.0
+                    minimum: 1.0
+                    type: integer
                 type: object
               retries:
                 description: "How often a failed attempt is tried again. Interruptions don't count, and bad input is final. Default: 3."
@@ -1706,6 +1796,14 @@ spec:
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
+                type: integer
+              stallSeconds:
+                description: |-
+                  With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
+                  the last checkpoint. Default: 1800.
+                format: int64
+                maximum: 604800.0
+                minimum: 1.0
                 type: integer
               steps:
                 description: Optimiser steps, in place of epochs.
@@ -1759,17 +1857,24 @@ spec:
                   last checkpoint.
                 type: boolean
               tuning:
-                default:
-                  lora:
-                    rank: 16
+                default: {}
                 description: Which weights are trained.
                 properties:
+                  full:
+                    description: >-
+                      Every weight of the decoder. A model that is an adapter is first merged into
+                      its base.
+                    nullable: true
+                    properties:
+                      trainVision:
+                        default: false
+                        description: Trains the vision tower and its connector too.
+                        type: boolean
+                    type: object
                   lora:
-                    default:
-                      rank: 16
                     description: |-
                       LoRA on the decoder's seven projections. A model that is an adapter of the same rank and alpha is trained
-                      further; any other is frozen beneath a new one.
+                      further; any other is frozen beneath a new one. This is the default.
                     properties:
                       alpha:
                         description: "Each product of factors is scaled by alpha / rank. Default: twice the rank."
@@ -1786,6 +1891,9 @@ spec:
                         type: integer
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: set lora or full, not both
+                  rule: "!(has(self.lora) && has(self.full))"
               video:
                 description: How frames are taken from videos.
                 properties:
@@ -1808,7 +1916,7 @@ spec:
                     minimum: 1.0
                     type: integer
                   maxPixelsTotal:
-                    description: "The largest area of all of a video's frames together. Default: no limit."
+                    description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
                     format: int64
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -1826,7 +1934,7 @@ spec:
                 type: number
               weightDecay:
                 default: 0.01
-                description: AdamW's decoupled weight decay.
+                description: AdamW's decoupled weight decay. Biases and norms have none.
                 format: double
                 maximum: 1.0
                 minimum: 0.0
@@ -1880,8 +1988,8 @@ spec:
                 type: object
               conditions:
                 description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal while
-                  it holds.
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
+                  Stalled while they hold.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2031,7 +2139,9 @@ spec:
             properties:
               batchSize:
                 default: 8
-                description: Rows in one optimiser step. They are run one at a time, so this costs no memory.
+                description: >-
+                  Rows in one optimiser step, over all ranks. Each rank runs one at a time, so
+                  this costs no memory.
                 format: int64
                 maximum: 65536.0
                 minimum: 1.0
@@ -2076,6 +2186,12 @@ spec:
                       x-kubernetes-validations:
                       - message: must start with http:// or https://
                         rule: self.startsWith('http://') || self.startsWith('https://')
+                    frameRate:
+                      description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                      format: double
+                      maximum: 240.0
+                      minimum: 0.001
+                      type: number
                     limit:
                       description: "Uses a seeded sample of this many rows. Default: all."
                       format: int64
@@ -2162,7 +2278,7 @@ spec:
                     type: object
                 type: object
               learningRate:
-                description: "AdamW's peak rate. Default: 1e-4 for SFT, 1e-5 for GRPO."
+                description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO."
                 format: double
                 maximum: 1.0
                 minimum: 0.0
@@ -2282,7 +2398,7 @@ spec:
                     type: array
                 type: object
               precision:
-                description: "The width of products with the frozen weights. Trained weights are always f32. Default: bf16."
+                description: "The width of products with weights. Trained weights are always kept in f32. Default: bf16."
                 enum:
                 - bf16
                 - f32
@@ -2297,14 +2413,16 @@ spec:
                 - plain
                 type: string
               resources:
-                description: What the working pod asks for. `reelproof run` uses the machine that it is on.
+                description: >-
+                  What the working pods ask for. `reelproof run` uses the machine that it is on,
+                  with up to this many GPUs.
                 properties:
                   cpu:
                     description: The CPU request, such as 4 or 500m.
                     pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                     x-kubernetes-int-or-string: true
                   gpus:
-                    description: "The number of nvidia.com/gpu devices. Default: 0."
+                    description: "The number of nvidia.com/gpu devices in each pod. Default: 0."
                     format: int64
                     maximum: 16.0
                     minimum: 0.0
@@ -2313,6 +2431,12 @@ spec:
                     description: The memory request and limit, such as 16Gi.
                     pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                     x-kubernetes-int-or-string: true
+                  nodes:
+                    description: "The number of pods, which work together. Default: 1."
+                    format: int64
+                    maximum: 64.0
+                    minimum: 1.0
+                    type: integer
                 type: object
               retries:
                 description: "How often a failed attempt is tried again. Interruptions don't count, and bad input is final. Default: 3."
@@ -2515,6 +2639,14 @@ spec:
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
+              stallSeconds:
+                description: |-
+                  With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
+                  the last checkpoint. Default: 1800.
+                format: int64
+                maximum: 604800.0
+                minimum: 1.0
+                type: integer
               steps:
                 description: Optimiser steps, in place of epochs.
                 format: int64
@@ -2567,17 +2699,24 @@ spec:
                   last checkpoint.
                 type: boolean
               tuning:
-                default:
-                  lora:
-                    rank: 16
+                default: {}
                 description: Which weights are trained.
                 properties:
+                  full:
+                    description: >-
+                      Every weight of the decoder. A model that is an adapter is first merged into
+                      its base.
+                    nullable: true
+                    properties:
+                      trainVision:
+                        default: false
+                        description: Trains the vision tower and its connector too.
+                        type: boolean
+                    type: object
                   lora:
-                    default:
-                      rank: 16
                     description: |-
                       LoRA on the decoder's seven projections. A model that is an adapter of the same rank and alpha is trained
-                      further; any other is frozen beneath a new one.
+                      further; any other is frozen beneath a new one. This is the default.
                     properties:
                       alpha:
                         description: "Each product of factors is scaled by alpha / rank. Default: twice the rank."
@@ -2594,6 +2733,9 @@ spec:
                         type: integer
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: set lora or full, not both
+                  rule: "!(has(self.lora) && has(self.full))"
               video:
                 description: How frames are taken from videos.
                 properties:
@@ -2616,7 +2758,7 @@ spec:
                     minimum: 1.0
                     type: integer
                   maxPixelsTotal:
-                    description: "The largest area of all of a video's frames together. Default: no limit."
+                    description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
                     format: int64
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -2634,7 +2776,7 @@ spec:
                 type: number
               weightDecay:
                 default: 0.01
-                description: AdamW's decoupled weight decay.
+                description: AdamW's decoupled weight decay. Biases and norms have none.
                 format: double
                 maximum: 1.0
                 minimum: 0.0
@@ -2690,8 +2832,8 @@ spec:
                 type: object
               conditions:
                 description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal while
-                  it holds.
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
+                  Stalled while they hold.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2850,6 +2992,12 @@ spec:
                       x-kubernetes-validations:
                       - message: must start with http:// or https://
                         rule: self.startsWith('http://') || self.startsWith('https://')
+                    frameRate:
+                      description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                      format: double
+                      maximum: 240.0
+                      minimum: 0.001
+                      type: number
                     limit:
                       description: "Uses a seeded sample of this many rows. Default: all."
                       format: int64
@@ -3030,7 +3178,7 @@ spec:
                     type: array
                 type: object
               precision:
-                description: "The width of products with the frozen weights. Trained weights are always f32. Default: bf16."
+                description: "The width of products with weights. Trained weights are always kept in f32. Default: bf16."
                 enum:
                 - bf16
                 - f32
@@ -3050,14 +3198,16 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               resources:
-                description: What the working pod asks for. `reelproof run` uses the machine that it is on.
+                description: >-
+                  What the working pods ask for. `reelproof run` uses the machine that it is on,
+                  with up to this many GPUs.
                 properties:
                   cpu:
                     description: The CPU request, such as 4 or 500m.
                     pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                     x-kubernetes-int-or-string: true
                   gpus:
-                    description: "The number of nvidia.com/gpu devices. Default: 0."
+                    description: "The number of nvidia.com/gpu devices in each pod. Default: 0."
                     format: int64
                     maximum: 16.0
                     minimum: 0.0
@@ -3066,6 +3216,12 @@ spec:
                     description: The memory request and limit, such as 16Gi.
                     pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
                     x-kubernetes-int-or-string: true
+                  nodes:
+                    description: "The number of pods, which work together. Default: 1."
+                    format: int64
+                    maximum: 64.0
+                    minimum: 1.0
+                    type: integer
                 type: object
               retries:
                 description: "How often a failed attempt is tried again. Interruptions don't count, and bad input is final. Default: 3."
@@ -3116,6 +3272,14 @@ spec:
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
+                type: integer
+              stallSeconds:
+                description: |-
+                  With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
+                  the last checkpoint. Default: 1800.
+                format: int64
+                maximum: 604800.0
+                minimum: 1.0
                 type: integer
               storage:
                 description: Where checkpoints and outputs go. Required on a cluster.
@@ -3184,7 +3348,7 @@ spec:
                     minimum: 1.0
                     type: integer
                   maxPixelsTotal:
-                    description: "The largest area of all of a video's frames together. Default: no limit."
+                    description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
                     format: int64
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -3240,8 +3404,8 @@ spec:
                 type: object
               conditions:
                 description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal while
-                  it holds.
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
+                  Stalled while they hold.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

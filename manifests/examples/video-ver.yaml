@@ -5,20 +5,22 @@ kind: TrainingRun
 metadata:
   name: video-ver
 spec:
-  model: hf://HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+  model: hf://Qwen/Qwen2.5-VL-7B-Instruct
   storage:
     uri: s3://ml/reelproof
     secretRef: {name: s3-credentials}
-  resources: {cpu: 2, memory: 8Gi}
-  video: {maxFrames: 8, maxPixelsPerFrame: 65536}
+  resources: {gpus: 8}
+  video: {maxFrames: 16, maxPixelsPerFrame: 100352}
   phases:
     - name: sft
       sft:
         data: [{uri: s3://ml/data/traces.json}]
+        tuning: {full: {}}
     - name: grpo
       model: phase://sft
       grpo:
         data: [{uri: s3://ml/data/questions-with-evidence.jsonl, limit: 2000}]
+        tuning: {full: {}}
         rewards:
           accuracy: {}
           format: {}
@@ -28,6 +30,7 @@ spec:
             judge: {endpoint: http://judge:8000/v1, name: meta-llama/Llama-3.1-70B-Instruct}
     - name: eval
       model: phase://grpo
+      resources: {gpus: 1}
       eval:
         benchmarks: [{name: custom, uri: s3://ml/data/held-out.jsonl}]
         prompts: [cot, direct]

@@ -13,6 +13,7 @@ fn a_row_that_cannot_be_used_is_refused_before_training_with_its_line() {
         (&judged, json!({"answer": "E"}), "use a letter from A to B"),
         (&judged, json!({"type": "numerical", "answer": "many"}), "is not a number"),
         (&judged, json!({"media": "gone.mp4"}), "gone.mp4 does not exist"),
+        (&taught, json!({"reasoning": "~".repeat(2048)}), "exceed the model's 2048"),
         (&taught, json!({"reasoning": null}), "use the direct prompt"),
     ];
     for (phase, change, words) in cases {
@@ -26,10 +27,12 @@ fn a_row_that_cannot_be_used_is_refused_before_training_with_its_line() {
 
 #[test]
 fn a_bad_clip_or_a_long_prompt_names_its_row_and_loses_no_step() {
-    let long = "word ".repeat(3000);
-    for (change, words) in
-        [(json!({"media": "rows.json"}), "convert it to MP4"), (json!({"question": long}), "exceed the model's 2048")]
-    {
+    // The text fits the model, and so does the clip, but not both.
+    let long = "~".repeat(2000);
+    for (change, words) in [
+        (json!({"media": "rows.json"}), "convert it to MP4"),
+        (json!({"question": long, "media": "first.mkv"}), "exceed the model's 2048"),
+    ] {
         let (project, good) = (Project::new(), json!({"question": "Why?", "answer": "So"}));
         project.write("bad.jsonl", format!("{}{}", format!("{good}\n").repeat(30), with(good.clone(), change)));
         let ran = project.run(json!([sft(json!({"data": [{"uri": "bad.jsonl"}], "batchSize": 1, "steps": 31}))]));
@@ -42,7 +45,7 @@ fn a_bad_clip_or_a_long_prompt_names_its_row_and_loses_no_step() {
 #[test]
 fn a_bad_model_is_refused_with_its_name() {
     let damage: [(&str, Value, &str); 4] = [
-        ("config.json", json!({"model_type": "qwen2_5_vl"}), "the architecture qwen2_5_vl is not supported"),
+        ("config.json", json!({"model_type": "llava"}), "the architecture llava is not supported"),
         ("config.json", json!("{"), "not supported"),
         ("model.safetensors", json!("cut short"), "model/model.safetensors: it is not a whole safetensors file"),
         ("tokenizer.json", json!([]), "model/tokenizer.json"),
@@ -74,6 +77,9 @@ fn a_bare_reward_stays_on_or_is_refused() {
     let metrics = &run("accuracy:").succeeded().json["status"]["metrics"];
     assert!(metrics["reward"].as_f64().unwrap() > 0.0 && metrics["reward"] == metrics["accuracy"], "{metrics}");
     run("length:").assert_refused(&["job.yaml", "spec.rewards.length: has no value"]);
+    project
+        .run(json!([sft(json!({"tuning": {"full": null}}))]))
+        .assert_refused(&["spec.phases[0].sft.tuning.full: has no value"]);
 }
 
 #[test]

@@ -66,3 +66,24 @@ fn frames_lists_its_files_and_their_times() {
     assert_eq!(ran.json, json!([{"file": "a b/000.png", "seconds": 1.0}, {"file": "a b/001.png", "seconds": 3.0}]));
     assert_eq!(image::image_dimensions(project.path("a b/001.png")).unwrap(), (90, 60));
 }
+
+#[test]
+fn a_folder_of_frames_is_the_same_clip_as_its_video_and_needs_no_ffmpeg() {
+    let project = Project::of("tiny-qwen3-vl");
+    Ran::from(project.command(&["frames", "first.mkv", "--count", "8", "--out", "frames"]).output().unwrap())
+        .succeeded();
+    for index in 0..8 {
+        std::fs::rename(
+            project.path(&format!("frames/00{index}.png")),
+            project.path(&format!("frames/f{}.png", index + 6)),
+        )
+        .unwrap();
+    }
+    project.write("frames/notes.txt", "not a frame");
+    let loss = |media: &str, path: &str| {
+        project.write("one.json", json!([{"media": media, "question": "Why?", "answer": "So"}]));
+        let mut command = project.manifest(json!([sft(json!({"data": [{"uri": "one.json"}], "steps": 1}))]));
+        Ran::from(command.env("PATH", path).output().unwrap()).succeeded().series(0, "loss")
+    };
+    assert_eq!(loss("frames", ""), loss("first.mkv", &std::env::var("PATH").unwrap()));
+}

@@ -2,7 +2,12 @@
 
 mod bad_input;
 mod commands;
+mod full_tuning;
+mod hub;
 mod judge;
+mod memory;
+mod pods;
+mod ranks;
 mod real_videos;
 mod storage;
 mod support;

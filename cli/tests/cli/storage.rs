@@ -1,5 +1,4 @@
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -12,12 +11,8 @@ fn long_grpo(checkpoint: Value) -> Value {
 /// Sends the signal once a checkpoint exists.
 fn stop_midway(project: &Project, phases: Value, signal: &str) -> Ran {
     let child = project.manifest(phases).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while project.checkpoints().len() < 2 {
-        assert!(Instant::now() < deadline, "no checkpoint appeared");
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    assert!(Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap().success());
+    project.wait_for_checkpoints(2);
+    crate::support::signal(&child, signal);
     child.wait_with_output().unwrap().into()
 }
 
@@ -35,7 +30,7 @@ fn a_stopped_run_resumes_to_the_same_weights() {
             let newest = project.checkpoints().pop().unwrap();
             let manifest: Value = serde_json::from_slice(&std::fs::read(&newest).unwrap()).unwrap();
             std::fs::write(
-                newest.with_file_name(manifest["attempt"].as_str().unwrap()).join("state.safetensors"),
+                newest.with_file_name(manifest["attempt"].as_str().unwrap()).join("rank-0000.safetensors"),
                 "damaged",
             )
             .unwrap();

@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output};
+use std::time::{Duration, Instant};
 
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// A folder with the tiny model in `model`, its media, and `rows.json`.
+/// A folder with a tiny model in `model`, its media, and `rows.json`.
 pub struct Project(TempDir);
 
 fn copy_files(from: &Path, to: &Path) {
@@ -17,12 +18,16 @@ fn copy_files(from: &Path, to: &Path) {
 
 impl Project {
     pub fn new() -> Self {
+        Self::of("tiny-smolvlm")
+    }
+
+    pub fn of(model: &str) -> Self {
         let (project, fixtures) = (
             Self(tempfile::tempdir().unwrap()),
             Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/parity/fixtures"),
         );
         copy_files(&fixtures, project.0.path());
-        copy_files(&fixtures.join("tiny-smolvlm"), &project.path("model"));
+        copy_files(&fixtures.join(model), &project.path("model"));
         project
     }
 
@@ -68,6 +73,34 @@ impl Project {
         manifests.sort();
         manifests
     }
+
+    pub fn wait_for_checkpoints(&self, count: usize) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while self.checkpoints().len() < count {
+            assert!(Instant::now() < deadline, "no checkpoint appeared");
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+}
+
+pub fn signal(process: &Child, name: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", process.id())]).status().unwrap().success());
+}
+
+/// Every value of a folder's tensors, in the order of their names.
+pub fn tensors_in(folder: &Path) -> Vec<f32> {
+    let files = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let files = files.filter(|path| path.extension().is_some_and(|ending| ending == "safetensors"));
+    let tensors = files.flat_map(|file| candle_core::safetensors::load(file, &Device::Cpu).unwrap());
+    let values = |tensor: Tensor| tensor.to_dtype(DType::F32).unwrap().flatten_all().unwrap().to_vec1().unwrap();
+    std::collections::BTreeMap::from_iter(tensors).into_values().flat_map(values).collect()
+}
+
+/// Relative, in L2.
+pub fn distance(got: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(got.len(), expected.len());
+    let gap: f32 = got.iter().zip(expected).map(|(got, expected)| (got - expected).powi(2)).sum();
+    (gap / expected.iter().map(|value| value * value).sum::<f32>()).sqrt()
 }
 
 /// `base` with the fields of `more`.
@@ -139,11 +172,7 @@ impl Ran {
         lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()[name].as_f64().unwrap()).collect()
     }
 
-    /// Every value of the adapter, in the order of its tensors' names.
     pub fn weights(&self, phase: usize) -> Vec<f32> {
-        let tensors =
-            candle_core::safetensors::load(self.file(phase, "adapter_model.safetensors"), &Device::Cpu).unwrap();
-        let values = |tensor: Tensor| tensor.flatten_all().unwrap().to_vec1().unwrap();
-        std::collections::BTreeMap::from_iter(tensors).into_values().flat_map(values).collect()
+        tensors_in(&self.file(phase, ""))
     }
 }

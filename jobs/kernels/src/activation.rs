@@ -71,9 +71,11 @@ impl Ops {
         let (rows, width) = dy.dims2()?;
         if !self.tuned {
             let (gate, up) = (gate_up.narrow(1, 0, width)?, gate_up.narrow(1, width, width)?);
-            let (open, silu) = ((gate.neg()?.exp()? + 1.0)?.recip()?, gate.silu()?);
-            let slope = (&open + (&silu * (1.0 - &open)?)?)?;
-            return Tensor::cat(&[((dy * up)? * slope)?, (dy * silu)?], 1);
+            let open = (gate.neg()?.exp()? + 1.0)?.recip()?;
+            let d_up = ((&gate * &open)? * dy)?;
+            let d_gate = ((((1.0 - &open)? * gate)? + 1.0)? * open)?;
+            let d_gate = ((d_gate * up)? * dy)?;
+            return Tensor::cat(&[d_gate, d_up], 1);
         }
         let (gate_up, dy) = (&*values(gate_up)?, &*values(dy)?);
         map_rows(

@@ -57,26 +57,28 @@ impl Ops {
         Ok((log_probs, with_gradient.then(|| Tensor::cat(&gradients, 0)).transpose()?))
     }
 
-    /// The gradients of `hidden` and of the head's weights, for a loss with these slopes in the log-probabilities.
+    /// The gradient of `hidden`, for a loss with these slopes in the log-probabilities. That of the head's weights is
+    /// the largest tensor of all, so it is added to `d_head` in place.
     pub fn log_probs_backward(
         &self,
-        hidden: &Tensor,
-        head: &Linear,
+        (hidden, head): (&Tensor, &Linear),
         targets: &[u32],
         softmax: Softmax,
         slopes: &[f32],
-    ) -> Result<(Tensor, Tensor)> {
-        let (mut d_hidden, mut d_head) = (Vec::new(), None::<Tensor>);
+        d_head: &Tensor,
+    ) -> Result<Tensor> {
+        let mut d_hidden = Vec::new();
         self.in_pieces(hidden, head, targets, softmax, |rows, _, d_logits| {
             let slopes = Tensor::new(&slopes[rows.clone()], &self.device)?.unsqueeze(1)?;
             d_hidden.push(head.backward(&d_logits)?.broadcast_mul(&slopes)?);
-            let part =
-                self.weight_gradient(&hidden.narrow(0, rows.start, rows.len())?.broadcast_mul(&slopes)?, &d_logits)?;
-            d_head = Some(d_head.take().map_or(Ok(part.clone()), |sum| sum + &part)?);
+            let x = hidden.narrow(0, rows.start, rows.len())?.broadcast_mul(&slopes)?;
+            for tokens in even_ranges(head.outputs(), (self.values_at_once / x.dim(1)?).max(1)) {
+                let part = self.weight_gradient(&x, &d_logits.narrow(1, tokens.start, tokens.len())?.contiguous()?)?;
+                d_head.slice_set(&(d_head.narrow(0, tokens.start, tokens.len())? + part)?, 0, tokens.start)?;
+            }
             Ok(())
         })?;
-        let Some(d_head) = d_head else { bail!("there are no targets") };
-        Ok((Tensor::cat(&d_hidden, 0)?, d_head))
+        Tensor::cat(&d_hidden, 0)
     }
 
     /// Hands `take` some rows' log-probabilities, and each one's gradient with respect to its logits.

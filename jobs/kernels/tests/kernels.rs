@@ -124,8 +124,8 @@ fn log_probs_with_temperature_and_banned_tokens() {
             (ops.linear(random(ops, 1, 301, 10), None)?, Softmax { temperature: 0.7, banned: &[1, 300] });
         let (hidden, targets) = (random(ops, 2, 28, 10), [0, 7, 299, 7].repeat(7));
         let (log_probs, gradient) = ops.log_probs(&hidden, &head, &targets, softmax, true)?;
-        let (d_hidden, d_head) =
-            ops.log_probs_backward(&hidden, &head, &targets, softmax, &vector(ops, 3, 28).to_vec1()?)?;
+        let (slopes, d_head) = (vector(ops, 3, 28).to_vec1()?, random(ops, 4, 301, 10));
+        let d_hidden = ops.log_probs_backward((&hidden, &head), &targets, softmax, &slopes, &d_head)?;
         Ok(vec![Tensor::new(log_probs, &Device::Cpu)?, gradient.unwrap(), d_hidden, d_head])
     });
 }
@@ -172,9 +172,10 @@ fn nothing_is_drawn_from_logits_that_are_not_numbers() {
 #[test]
 fn adamw() {
     assert_agree(Precision::F32, 1e-5, |ops| {
-        let old = Moments { first: random(ops, 1, 9, 13), second: random(ops, 2, 9, 13).sqr()? };
+        let mut moments = Moments { first: random(ops, 1, 9, 13), second: random(ops, 2, 9, 13).sqr()? };
         let step = AdamW { learning_rate: 0.5, weight_decay: 0.1, update: 3, gradient_scale: 0.7 };
-        let (weights, moments) = ops.adamw(&random(ops, 3, 9, 13), &random(ops, 4, 9, 13), &old, step)?;
+        let mut weights = random(ops, 3, 9, 13);
+        ops.adamw(&mut weights, &random(ops, 4, 9, 13), &mut moments, step)?;
         let norm = Tensor::new(ops.sum_of_squares(&weights)? as f32, &Device::Cpu)?;
         Ok(vec![weights, moments.first, moments.second, norm])
     });

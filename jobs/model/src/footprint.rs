@@ -119,7 +119,7 @@ fn kept_per_row(block: &BlockSpec, recompute: bool) -> usize {
 /// The values for one row that exist at once inside a block. The portable operations leave more behind them.
 fn passing_per_row(block: &BlockSpec, hardware: Hardware, backward: bool) -> usize {
     let [qkv, hidden, wide, _] = block.projections.each_ref().map(|projection| projection.outputs());
-    let copies = 2 + usize::from(backward) + if hardware.on_gpu { 1 + usize::from(backward) } else { 0 };
+    let copies = 2 + usize::from(backward) + usize::from(hardware.on_gpu);
     copies * (wide + qkv + hidden)
 }
 
@@ -163,22 +163,27 @@ impl Architecture {
         let cached = (taped + sizes.prompt).max(sizes.prompt + workload.sampling_tokens);
         let mut held = layers * (taped * kept_per_row(block, pace.recompute) + cached * block.heads.key_value_width());
 
+        let rows = sizes.prompt.max(micro_batch);
         let in_pieces = Ops::values_at_once(hardware.on_gpu) * if hardware.on_gpu { 6 } else { 2 };
-        let in_a_block = sizes.prompt.max(micro_batch) * passing_per_row(block, hardware, backward);
-        let mut passing = in_a_block + if full { 3 * values(&block.parameters()) } else { 0 };
-        // Loading a table, or summing its gradient.
-        passing = passing.max(table * if full { 3 } else { 1 });
+        // A block's gradient, and the largest projection's while it is added to it.
+        let gradients =
+            if full { values(&block.parameters()) + 2 * values(&block.projections[2].parameters()) } else { 0 };
+        let in_the_mlp = rows * passing_per_row(block, hardware, backward) + gradients;
+        let in_attention = rows * 6 * block.heads.width() + in_pieces + gradients;
+        // Loading a table, or adding the embeddings' gradient to it.
+        let at_the_ends = table * if full { 2 } else { 1 } + in_pieces;
+        let mut passing = in_the_mlp.max(in_attention).max(at_the_ends);
         if let Some(tower) = tower {
             let (block, merged) = (&tower.blocks[0], tower.geometry.merge.pow(2));
             let (patches, with_tower) = (sizes.media * merged, trained == Trained::Full { tower: true });
             let at_once = TowerSpec::patches_at_once(hardware.on_gpu).min(patches).max(sizes.slice * merged);
-            passing = passing.max(at_once * passing_per_row(block, hardware, with_tower));
+            passing = passing.max(at_once * passing_per_row(block, hardware, with_tower) + in_pieces);
             held += 3 * tower.mergers.len() * sizes.media * self.decoder.hidden();
             if with_tower {
                 let pixels: usize = tower.embed.inputs.iter().product();
                 held += patches * (pixels + (tower.blocks.len() + 2) * kept_per_row(block, true));
             }
         }
-        held + passing + in_pieces
+        held + passing
     }
 }

@@ -93,8 +93,10 @@ impl TrainingPass<'_> {
         let d_hidden = match directions {
             Some(directions) => directions.broadcast_mul(&Tensor::new(slopes, ops.device())?.unsqueeze(1)?)?,
             None => {
-                let (d_hidden, d_head) = ops.log_probs_backward(&hidden, &ends.head, &targets, softmax, &slopes)?;
-                found.add(&spec.head.name, d_head).map(|()| d_hidden)?
+                if !found.0.contains_key(&spec.head.name) {
+                    found.add(&spec.head.name, Tensor::zeros(&spec.head.shape[..], DType::F32, ops.device())?)?;
+                }
+                ops.log_probs_backward((&hidden, &ends.head), &targets, softmax, &slopes, &found.0[&spec.head.name])?
             }
         };
         tape.dx = Some(ends.final_norm.backward(&branches.output, &d_hidden, None, (!adapted).then_some(found))?);

@@ -75,8 +75,7 @@ impl Optimiser {
         let updated = ops.map(each, |((share, parameter), gradient)| {
             let weight_decay = if parameter.shape.len() > 1 { settings.weight_decay } else { 0.0 };
             let step = AdamW { learning_rate, weight_decay, update, gradient_scale };
-            ops.adamw(&share.weights, &gradient, &share.moments, step)
-                .map(|(weights, moments)| *share = Share { weights, moments })
+            ops.adamw(&mut share.weights, &gradient, &mut share.moments, step)
         });
         updated.map_err(model_failure)?;
         (self.updates, self.torn) = (update, false);

@@ -109,10 +109,9 @@ impl MemoryPlan {
             let (fits, trained) = (total <= capacity.bytes(), workload.trained);
             Self { total, fits, capacity, ranks, parts, judge, largest_row: sizes, micro_batch, pace, trained }
         };
-        let comfortable = |plan: &Self| plan.total as f64 <= COMFORTABLE_SHARE * capacity.bytes() as f64;
-        let (mut plans, leanest) =
-            (Pace::all(hardware.on_gpu).map(at), || at(Pace { tokens_at_once: 1, recompute: true }));
-        plans.find(comfortable).unwrap_or_else(leanest)
+        let leanest = at(Pace { tokens_at_once: 1, recompute: true });
+        let most = leanest.total.max((COMFORTABLE_SHARE * capacity.bytes() as f64) as usize);
+        Pace::all(hardware.on_gpu).map(at).find(|plan| plan.total <= most).unwrap_or(leanest)
     }
 
     /// Names what to lower, beginning with what helps most.

@@ -1,5 +1,6 @@
 //! End-to-end tests on the cluster in `KUBECONFIG`, with the operator installed. `make e2e` sets that up.
 
+mod ranks;
 mod support;
 
 use std::collections::BTreeSet;

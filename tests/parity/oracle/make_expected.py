@@ -56,9 +56,9 @@ class Oracle(Reference):
         for weights, start in zip(self.factors, self.start, strict=True):
             weights.data, weights.grad = start.clone(), None
 
-    def set_adapter(self, seed: int) -> None:
+    def set_adapter(self, seed: int, bound: float = 0.03) -> None:
         for index, weights in enumerate(self.factors):
-            weights.data, weights.grad = noise(weights.numel(), seed + index).view_as(weights) * 0.03, None
+            weights.data, weights.grad = noise(weights.numel(), seed + index).view_as(weights) * bound, None
 
     def sample(self, values: torch.Tensor) -> torch.Tensor:
         """Up to `kept` values, evenly spaced by an odd stride."""
@@ -134,7 +134,7 @@ class Oracle(Reference):
             return logits.log_softmax(-1)[range(len(tokens)), tokens]
 
         if not self.prefix:
-            self.set_adapter(5000)
+            self.set_adapter(5000, 0.03 if self.model.name_or_path == REAL else 0.15)
             with torch.no_grad():
                 self.anchors = [log_probs(tokens) for tokens in completions]
         self.reset()

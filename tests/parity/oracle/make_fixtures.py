@@ -104,14 +104,22 @@ def write_qwens_and_llama() -> None:
     older = {"text_config": text | rope(2, 3, 1), "vision_config": vision | windows, "tie_word_embeddings": False}
     write_qwen(FIXTURES / "tiny-qwen2.5-vl", "Qwen2_5_VL", older, tokenizer, max_shard_size="150KB")
     deep = {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 49}
-    newer = {"text_config": text | rope(4, 2, 2) | {"head_dim": 16}, "vision_config": vision | deep, "tie_word_embeddings": True}
+    newer = {
+        "text_config": text | rope(4, 2, 2) | {"head_dim": 16},
+        "vision_config": vision | deep,
+        "tie_word_embeddings": True,
+    }
     write_qwen(FIXTURES / "tiny-qwen3-vl", "Qwen3VL", newer, tokenizer)
 
     scaled = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 64}
     llama = {"rope_parameters": scaled | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}}
     for kind, own in {"qwen2": {}, "llama": llama}.items():
-        config = AutoConfig.for_model(kind, **text | own | {"num_hidden_layers": 2}, tie_word_embeddings=True, eos_token_id=tokenizer.eos_token_id)
-        randomise(AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)).save_pretrained(FIXTURES / f"tiny-{kind}")
+        config = AutoConfig.for_model(
+            kind, **text | own | {"num_hidden_layers": 2}, tie_word_embeddings=True, eos_token_id=tokenizer.eos_token_id
+        )
+        randomise(AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)).save_pretrained(
+            FIXTURES / f"tiny-{kind}"
+        )
         tokenizer.save_pretrained(FIXTURES / f"tiny-{kind}")
         shutil.copy(FIXTURES / "tiny-qwen3-vl/tokenizer.json", FIXTURES / f"tiny-{kind}")
 

@@ -9,8 +9,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 QWEN_SPECIALS = [
-    f"<|{name}|>"
-    for name in "endoftext im_start im_end vision_start vision_end vision_pad image_pad video_pad".split()
+    f"<|{name}|>" for name in "endoftext im_start im_end vision_start vision_end vision_pad image_pad video_pad".split()
 ]
 # The layout of Qwen's published templates.
 QWEN_TEMPLATE = (
@@ -49,7 +48,9 @@ def randomise(model: Any) -> Any:
     return model
 
 
-def write_qwen(folder: Path, kind: str, settings: dict[str, Any], tokenizer: Any, device: str = "cpu", **saving: Any) -> None:
+def write_qwen(
+    folder: Path, kind: str, settings: dict[str, Any], tokenizer: Any, device: str = "cpu", **saving: Any
+) -> None:
     """`kind` is Qwen2_5_VL or Qwen3VL."""
     names = {"image": "image_pad", "video": "video_pad", "vision_start": "vision_start", "vision_end": "vision_end"}
     ids = {f"{role}_token_id": tokenizer.convert_tokens_to_ids(f"<|{name}|>") for role, name in names.items()}
@@ -61,7 +62,11 @@ def write_qwen(folder: Path, kind: str, settings: dict[str, Any], tokenizer: Any
     model.generation_config.eos_token_id = [tokenizer.eos_token_id, tokenizer.pad_token_id]
     randomise(model).save_pretrained(folder, **saving)
 
-    pictures = {"patch_size": config.vision_config.patch_size, "image_mean": [0.4, 0.5, 0.6], "image_std": [0.5, 0.3, 0.4]}
+    pictures = {
+        "patch_size": config.vision_config.patch_size,
+        "image_mean": [0.4, 0.5, 0.6],
+        "image_std": [0.5, 0.3, 0.4],
+    }
     videos = transformers.Qwen3VLVideoProcessor if kind == "Qwen3VL" else transformers.Qwen2VLVideoProcessor
     processor = getattr(transformers, f"{kind}Processor")(
         transformers.Qwen2VLImageProcessor(**pictures), tokenizer, videos(**pictures), chat_template=QWEN_TEMPLATE
@@ -71,12 +76,17 @@ def write_qwen(folder: Path, kind: str, settings: dict[str, Any], tokenizer: Any
 
 
 def published_qwen(size: str) -> dict[str, Any]:
-    """The shape of Qwen2.5-VL 3B or 7B."""
+    """The shape of Qwen2.5-VL 3B or 7B, or a toy with the same heads and patches."""
     names = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads vocab_size".split()
-    sizes = {"3B": [2048, 11008, 36, 16, 2, 151936], "7B": [3584, 18944, 28, 28, 4, 152064]}[size]
+    sizes = {
+        "3B": [2048, 11008, 36, 16, 2, 151936],
+        "7B": [3584, 18944, 28, 28, 4, 152064],
+        "toy": [256, 512, 2, 2, 1, 4096],
+    }[size]
+    tower = {"hidden_size": 80, "num_heads": 1, "depth": 2} if size == "toy" else {"hidden_size": 1280}
     rope = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]}
     return {
         "text_config": dict(zip(names, sizes, strict=True)) | {"rope_parameters": rope, "rms_norm_eps": 1e-6},
-        "vision_config": {"hidden_size": 1280, "out_hidden_size": sizes[0], "tokens_per_second": 2},
+        "vision_config": tower | {"out_hidden_size": sizes[0], "tokens_per_second": 2},
         "tie_word_embeddings": size == "3B",
     }

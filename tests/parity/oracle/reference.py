@@ -58,7 +58,10 @@ class Qwen(SmolVlm):
 
     def image(self, image: Image.Image) -> dict[str, Any]:
         own = self.processor.image_processor.size
-        return {"images": [image], "size": {"shortest_edge": own.shortest_edge, "longest_edge": self.pixels or own.longest_edge}}
+        return {
+            "images": [image],
+            "size": {"shortest_edge": own.shortest_edge, "longest_edge": self.pixels or own.longest_edge},
+        }
 
     def video(self, frames: np.ndarray) -> dict[str, Any]:
         token = 2 * self.config.vision_config.patch_size
@@ -73,7 +76,9 @@ class Reference:
     def __init__(self, name: str) -> None:
         self.model: Any = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
         self.processor: Any = AutoProcessor.from_pretrained(name)
-        self.family = (SmolVlm if self.model.config.model_type == "smolvlm" else Qwen)(self.model.config, self.processor)
+        self.family = (SmolVlm if self.model.config.model_type == "smolvlm" else Qwen)(
+            self.model.config, self.processor
+        )
 
     def choose_frames(self, metadata: Any, **_: Any) -> np.ndarray:
         total = FRAMES_IN_A_FIXTURE  # Matroska headers hold no count
@@ -86,7 +91,9 @@ class Reference:
         if media.endswith(".png"):
             parts, arguments = [{"type": "image"}], self.family.image(Image.open(FIXTURES / media))
         elif media or video:
-            frames, metadata = video or load_video(str(FIXTURES / media), backend="pyav", sample_indices_fn=self.choose_frames)
+            frames, metadata = video or load_video(
+                str(FIXTURES / media), backend="pyav", sample_indices_fn=self.choose_frames
+            )
             parts = [{"type": "video"}]
             arguments = self.family.video(frames) | {"video_metadata": [metadata], "do_sample_frames": False}
         question = "\n".join([row["question"], *row.get("options", [])])
@@ -94,7 +101,9 @@ class Reference:
         if reply is not None:
             messages.append({"role": "assistant", "content": [{"type": "text", "text": reply}]})
         text = self.processor.apply_chat_template(messages, add_generation_prompt=reply is None)
-        return self.processor(text=[text if reply is None else text.removesuffix("\n")], return_tensors="pt", **arguments)
+        return self.processor(
+            text=[text if reply is None else text.removesuffix("\n")], return_tensors="pt", **arguments
+        )
 
     def sft_loss(self) -> torch.Tensor:
         total, count = torch.zeros(()), 0

@@ -115,7 +115,7 @@ fn sft_loss(subject: &Subject, policy: &Policy, sum: &mut Gradients) -> f32 {
 }
 
 fn grpo_loss(subject: &Subject, policy: &Policy, sum: &mut Gradients) -> f32 {
-    let (model, reference) = (&subject.model, subject.model.policy(Some(&subject.adapter(5000))).unwrap());
+    let (model, reference) = (&subject.model, subject.model.policy(Some(&subject.reference_adapter())).unwrap());
     let replies = [0, 1, 2, 3].map(|index| subject.expected.tokens(&format!("grpo.{index}.tokens")));
     let prompt = subject.prompt(&rows()[0], Some(subject.size.reduced_pixels));
     let group = Group {

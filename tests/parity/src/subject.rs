@@ -123,11 +123,20 @@ impl Subject {
 
     /// With both factors of every pair non-zero, by the oracle's formula.
     pub fn adapter(&self, seed: u32) -> Adapter {
+        self.adapter_within(seed, 0.03)
+    }
+
+    /// GRPO's loss is a small difference unless the reference is far from the policy, so a tiny model's is larger.
+    pub fn reference_adapter(&self) -> Adapter {
+        self.adapter_within(5000, if self.size.name == REAL.name { 0.03 } else { 0.15 })
+    }
+
+    fn adapter_within(&self, seed: u32, bound: f32) -> Adapter {
         let shaped = Adapter::fresh(&self.model, self.size.rank, 2.0, &mut rng(0, "", &[])).unwrap();
         let fill = |(tensor, seed): (Tensor, u32)| {
             let noise = (0..tensor.elem_count() as u32).map(|index| {
                 let bits = index.wrapping_add(seed.wrapping_mul(1_000_003)).wrapping_mul(2_654_435_761);
-                (((bits ^ (bits >> 15)).wrapping_mul(2_246_822_519) >> 8) as f32 / 8_388_608.0 - 1.0) * 0.03
+                (((bits ^ (bits >> 15)).wrapping_mul(2_246_822_519) >> 8) as f32 / 8_388_608.0 - 1.0) * bound
             });
             Tensor::from_iter(noise, tensor.device()).unwrap().reshape(tensor.shape()).unwrap()
         };

@@ -8,11 +8,12 @@ pub mod low_rank;
 pub mod packed;
 pub mod vector;
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, Range};
 
-use candle_core::{DType, Device, Result, Storage, Tensor, WithDType, bail};
+use candle_core::{CpuStorage, DType, Device, InplaceOp1, Layout, Result, Storage, Tensor, WithDType, bail};
 use rayon::prelude::*;
 
 /// Below this many values, a second thread costs more than it saves.
@@ -46,6 +47,26 @@ pub fn values_of<T: WithDType>(tensor: &Tensor) -> Result<impl Deref<Target = [T
         Some((start, end)) if slice::<T>(&storage).is_some() => Ok(Values(storage, start..end, PhantomData)),
         _ => bail!("expected a contiguous {:?} tensor on the CPU, got {tensor:?}", T::DTYPE),
     }
+}
+
+/// Changes a contiguous f32 CPU tensor in place. candle allows that only inside an operation of one's own.
+pub fn edit_values(tensor: &Tensor, edit: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+    struct Edit<F>(Cell<Option<F>>);
+
+    impl<F: FnOnce(&mut [f32]) -> Result<()>> InplaceOp1 for Edit<F> {
+        fn name(&self) -> &'static str {
+            "edit"
+        }
+
+        fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
+            match (storage, layout.contiguous_offsets(), self.0.take()) {
+                (CpuStorage::F32(values), Some((start, end)), Some(edit)) => edit(&mut values[start..end]),
+                _ => bail!("expected a contiguous f32 tensor"),
+            }
+        }
+    }
+
+    tensor.inplace_op1(&Edit(Cell::new(Some(edit))))
 }
 
 /// Lends the memory of a contiguous float tensor on the CPU, which is little-endian as in a safetensors file.
