@@ -34,7 +34,7 @@ def execute(*command: Any) -> subprocess.CompletedProcess[str]:
 
 
 def run_job(kind: str, spec: dict[str, Any], gpus: int) -> tuple[Path, list[dict[str, Any]]]:
-    """The output folder, and the lines of its metrics or predictions."""
+    """The output folder, and the lines of its metrics, predictions or data."""
     manifest = Path(tempfile.mkdtemp(dir=WORK)) / "job.json"
     resource = {"apiVersion": "reelproof.io/v1alpha1", "kind": kind, "metadata": {"name": "check"}}
     manifest.write_text(json.dumps(resource | {"spec": spec | {"resources": {"gpus": gpus}}}))
@@ -42,7 +42,7 @@ def run_job(kind: str, spec: dict[str, Any], gpus: int) -> tuple[Path, list[dict
     if gpus and "each GPU's" not in done.stderr:
         raise RuntimeError("it ran on the CPU")
     output = Path(json.loads(done.stdout)["status"]["output"])
-    return output, [json.loads(line) for line in next(output.glob("*.jsonl")).read_text().splitlines()]
+    return output, [json.loads(line) for line in min(output.glob("*.jsonl")).read_text().splitlines()]
 
 
 def operation(name: str) -> Result:
@@ -55,7 +55,7 @@ def tiny_jobs(model: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
     frames.mkdir(exist_ok=True)
     for index in range(4):
         shutil.copy(HERE / "fixtures/image.png", frames / f"{index}.png")
-    row = {"question": "How many?", "type": "regression", "answer": "6"}
+    row = {"question": "How many?", "type": "regression", "answer": "6", "rejected": "none", "evidence": ["Six."]}
     (WORK / "tiny.json").write_text(json.dumps([row | {"media": "frames"}, row | {"media": "frames/0.png"}, row]))
     data, sampling = {"uri": str(WORK / "tiny.json")}, {"maxNewTokens": 20}
     common = {"model": str(HERE / "fixtures" / model)}
@@ -63,6 +63,15 @@ def tiny_jobs(model: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for name, tuning in {"LoRA": {"lora": {}}, "full": {"full": {"trainVision": True}}}.items():
         yield f"{name} SFT", "SFTJob", training | {"tuning": tuning}
         yield f"{name} GRPO", "GRPOJob", training | {"tuning": tuning, "groupSize": 16, "sampling": sampling}
+        yield f"{name} ORPO", "ORPOJob", training | {"tuning": tuning}
+    judged = {"variant": "gspo", "updatesPerBatch": 2, "rewards": {"visualEvidence": {"judge": common}}}
+    yield "GSPO with a judge", "GRPOJob", training | judged | {"groupSize": 16, "sampling": sampling}
+    segment = {"media": "frames", "start": 0.5, "end": 1.5}
+    (WORK / "pairs.json").write_text(json.dumps([segment | {"positive": "A grid.", "negative": "A cat."}]))
+    (WORK / "bare.json").write_text(json.dumps([segment | {"question": "What?", "answer": "A grid."}]))
+    pairs, bare = ({"uri": str(WORK / name)} for name in ("pairs.json", "bare.json"))
+    yield "data", "DataJob", common | {"data": [bare], "evidence": {"form": "caption"}, "maxNewTokens": 20}
+    yield "judging captions", "EvalJob", common | {"benchmarks": [pairs | {"name": "custom"}], "prompts": ["direct"]}
     yield "evaluation", "EvalJob", common | {"benchmarks": [data | {"name": "custom"}], "sampling": sampling}
 
 
@@ -70,8 +79,10 @@ def tiny_job(kind: str, spec: dict[str, Any], gpus: int) -> Result:
     """In f32 it must give the CPU's result. In bf16 it draws other samples, so it need only finish."""
     _, rounded = run_job(kind, spec, gpus)
     got, expected = (run_job(kind, spec | {"precision": "f32"}, count)[1] for count in (gpus, 0))
-    if kind == "EvalJob":
-        return got == expected, "the same replies" if got == expected else "other replies"
+    if kind in ("EvalJob", "DataJob"):
+        gap = max(abs(a.pop("support", 0) - b.pop("support", 0)) for a, b in zip(got, expected, strict=True))
+        same = got == expected and gap < 1e-3
+        return same, "the same replies" if same else "other replies"
     error = max(abs(a["gradNorm"] / b["gradNorm"] - 1) for a, b in zip(got, expected, strict=True))
     return error < 1e-3 and not any("skipped" in step for step in rounded), f"gradients within {error:.0e}"
 

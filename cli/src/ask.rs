@@ -1,7 +1,7 @@
 use reelproof_data::Row;
 use reelproof_feed::{Loaded, Media, model_failure, pixel_budget, precision, rng, sampler};
 use reelproof_model::{Completion, Ops, Request, Visual, gpu};
-use reelproof_scoring::question_text;
+use reelproof_scoring::Prompts;
 use reelproof_spec::{Common, Precision, PromptStyle, Reference, Sampling, Video};
 use reelproof_store::{Access, Secrets};
 use reelproof_worker::ModelPin;
@@ -19,7 +19,7 @@ pub struct Ask {
     /// A video, an image or a folder of frames: a path or s3://BUCKET/KEY.
     video: String,
     question: String,
-    /// plain, direct or cot.
+    /// plain, direct, cot or dpl.
     #[arg(long, default_value = "plain", value_parser = as_in_a_manifest::<PromptStyle>)]
     prompt: PromptStyle,
     /// bf16 or f32.
@@ -50,7 +50,7 @@ impl Ask {
         let pin = ModelPin::resolve(&access, &Reference(self.model.clone()))?;
         let architecture = pin.architecture(&access)?;
         let vision = architecture.vision().map_err(model_failure)?;
-        let clip = media.read(&video, vision.spacing())?;
+        let clip = media.read(&video, vision.spacing(), 0)?;
 
         let precision = precision(Some(self.precision));
         let ops = match gpu::count() {
@@ -63,7 +63,8 @@ impl Ask {
             .resize(&clip, pixel_budget(&video))
             .and_then(|clip| loaded.model.visual(clip))
             .map_err(model_failure)?;
-        let (answer, completion) = self.answer(&loaded, &visual, &row).map_err(model_failure)?;
+        let question = Prompts::default().question(&row, self.prompt, visual.duration())?;
+        let (answer, completion) = self.answer(&loaded, &visual, &question).map_err(model_failure)?;
         drop(bar);
         let seconds = clip.timeline.map(|timeline| timeline.seconds);
         let details = json!({"answer": answer, "tokens": completion.tokens.len(), "truncated": !completion.stopped, "frameSeconds": seconds});
@@ -72,12 +73,11 @@ impl Ask {
 
     fn answer(
         &self,
-        Loaded { model, adapter }: &Loaded,
+        Loaded { model, adapter, .. }: &Loaded,
         visual: &Visual,
-        row: &Row,
+        question: &str,
     ) -> reelproof_model::Result<(String, Completion)> {
-        let (prompt, policy) =
-            (model.prompt(Some(visual), &question_text(row, self.prompt))?, model.policy(adapter.as_ref())?);
+        let (prompt, policy) = (model.prompt(Some(visual), question)?, model.policy(adapter.as_ref())?);
         let prefix = policy.prefix(&prompt, prompt.media_end)?;
         let request = Request { prefix: &prefix, rest: prefix.rest(&prompt), rng: rng(0, "ask", &[]) };
         let sampling = Sampling { max_new_tokens: self.max_new_tokens, ..Sampling::default() };

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use reelproof_crds::Workload;
-use reelproof_spec::{JobSpec, Quantity, Reference};
+use reelproof_spec::{JobSpec, Quantity, Reference, Role};
 use reelproof_worker::Checked;
 use serde::Serialize;
 use serde_json::json;
@@ -33,11 +33,22 @@ struct Phase {
     checked: Checked,
 }
 
-/// An earlier phase's output doesn't exist yet, but is the same kind of model as the one that phase starts from.
+/// An earlier phase's model doesn't exist yet, but is the same kind of model as the one that phase starts from, and
+/// will have been trained on that phase's frames.
 fn with_stand_ins(mut job: JobSpec, earlier: &[(String, JobSpec)]) -> JobSpec {
+    let maker = |reference: &Reference| {
+        let found = earlier.iter().find(|(name, job)| reference.phase() == Some(name) && job.work.training().is_some());
+        found.map(|(_, job)| &job.common)
+    };
+    for (_, evaluator) in job.work.inputs_mut().1.into_iter().filter(|(role, _)| *role == Role::Evaluator) {
+        if let Some(evaluator) = evaluator
+            && let Some(trained) = evaluator.model.as_ref().and_then(maker)
+        {
+            evaluator.video = Some(evaluator.video.take().unwrap_or_default().or(&trained.video()));
+        }
+    }
     for reference in job.references_mut() {
-        let start = earlier.iter().find(|(name, _)| reference.phase() == Some(name)).map(|(_, job)| &job.common.model);
-        *reference = Reference::clone(start.and_then(Option::as_ref).unwrap_or(reference));
+        *reference = maker(reference).and_then(|trained| trained.model.clone()).unwrap_or_else(|| reference.clone());
     }
     job
 }

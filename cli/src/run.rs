@@ -21,7 +21,7 @@ const DEFAULT_STORAGE: &str = "reelproof-storage";
 /// Runs the same manifest that `kubectl apply` takes, with no cluster. Run it again to resume.
 #[derive(clap::Args)]
 pub struct Run {
-    /// A YAML file with a TrainingRun, SFTJob, GRPOJob or EvalJob.
+    /// A YAML file with a TrainingRun or one job.
     file: PathBuf,
     /// A folder or s3://BUCKET/PREFIX, in place of spec.storage. [default: spec.storage, or else reelproof-storage beside the file]
     #[arg(long)]

@@ -5,6 +5,7 @@
 mod job;
 mod manifest;
 mod names;
+mod phase_rules;
 mod resources;
 mod run;
 mod schema;

@@ -1,7 +1,7 @@
 //! The resources' specs.
 
 use kube::CustomResource;
-use reelproof_spec::{Checkpoint, Common, Eval, Grpo, JobSpec, Training, Work, spec_type, to_json};
+use reelproof_spec::{Checkpoint, Common, Curate, Eval, Grpo, JobSpec, Orpo, Training, Work, spec_type, to_json};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,10 +19,12 @@ pub struct Kind {
 }
 
 pub const RUN_KIND: Kind = Kind { name: "TrainingRun", plural: "trainingruns" };
-pub const JOB_KINDS: [Kind; 3] = [
+pub const JOB_KINDS: [Kind; 5] = [
     Kind { name: "SFTJob", plural: "sftjobs" },
     Kind { name: "GRPOJob", plural: "grpojobs" },
+    Kind { name: "ORPOJob", plural: "orpojobs" },
     Kind { name: "EvalJob", plural: "evaljobs" },
+    Kind { name: "DataJob", plural: "datajobs" },
 ];
 
 /// Phases that train and evaluate a model. Its other fields are defaults, which a phase may override.
@@ -43,10 +45,10 @@ pub struct RunSpec {
 spec_type! {
     #[schemars(extend("x-kubernetes-validations" = [
         {
-            "rule": "(has(self.sft) ? 1 : 0) + (has(self.grpo) ? 1 : 0) + (has(self.eval) ? 1 : 0) == 1",
-            "message": "set exactly one of sft, grpo and eval",
+            "rule": "[has(self.sft), has(self.grpo), has(self.orpo), has(self.eval), has(self.curate)].exists_one(named, named)",
+            "message": "set exactly one of sft, grpo, orpo, eval and curate",
         },
-        {"rule": "!(has(self.eval) && has(self.checkpoint))", "message": "an evaluation has no checkpoints; remove checkpoint"},
+        {"rule": "!((has(self.eval) || has(self.curate)) && has(self.checkpoint))", "message": "only training has checkpoints; remove checkpoint"},
     ]))]
     pub struct Phase {
         /// Unique in the run: lower-case letters, digits and hyphens.
@@ -60,8 +62,12 @@ spec_type! {
         pub sft: Option<Training>,
         /// Reinforcement learning with GRPO.
         pub grpo: Option<Box<Grpo>>,
+        /// Preference training with ORPO.
+        pub orpo: Option<Orpo>,
         /// Evaluation.
         pub eval: Option<Eval>,
+        /// One step that makes training data.
+        pub curate: Option<Box<Curate>>,
     }
 }
 
@@ -91,6 +97,30 @@ pub struct GrpoSpec {
     grpo: Box<Grpo>,
 }
 
+/// What to train, and on which preferences.
+#[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "reelproof.io", version = "v1alpha1", kind = "ORPOJob", namespaced, status = "JobStatus")]
+#[kube(doc = "Preference training of a video-language model with ORPO, as for a Factual-Aware Evaluator.")]
+pub struct OrpoSpec {
+    #[serde(flatten)]
+    common: Common,
+    /// When training saves its state.
+    checkpoint: Option<Checkpoint>,
+    #[serde(flatten)]
+    orpo: Orpo,
+}
+
+/// What to read, and what to make of it.
+#[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "reelproof.io", version = "v1alpha1", kind = "DataJob", namespaced, status = "JobStatus")]
+#[kube(doc = "One step that makes training data.")]
+pub struct DataSpec {
+    #[serde(flatten)]
+    common: Common,
+    #[serde(flatten)]
+    curate: Box<Curate>,
+}
+
 /// What to evaluate, and on what.
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "reelproof.io", version = "v1alpha1", kind = "EvalJob", namespaced, status = "JobStatus")]
@@ -117,6 +147,14 @@ impl Kind {
                 let GrpoSpec { common, checkpoint, grpo } = Deserialize::deserialize(spec)?;
                 JobSpec { common, checkpoint, work: Work::Grpo(grpo) }
             }
+            "ORPOJob" => {
+                let OrpoSpec { common, checkpoint, orpo } = Deserialize::deserialize(spec)?;
+                JobSpec { common, checkpoint, work: Work::Orpo(orpo) }
+            }
+            "DataJob" => {
+                let DataSpec { common, curate } = Deserialize::deserialize(spec)?;
+                JobSpec { common, checkpoint: None, work: Work::Curate(curate) }
+            }
             _ => {
                 let EvalSpec { common, eval } = Deserialize::deserialize(spec)?;
                 JobSpec { common, checkpoint: None, work: Work::Eval(eval) }
@@ -130,7 +168,9 @@ impl Kind {
         match work {
             Work::Sft(sft) => to_json(&SftSpec { common, checkpoint, sft }),
             Work::Grpo(grpo) => to_json(&GrpoSpec { common, checkpoint, grpo }),
+            Work::Orpo(orpo) => to_json(&OrpoSpec { common, checkpoint, orpo }),
             Work::Eval(eval) => to_json(&EvalSpec { common, eval }),
+            Work::Curate(curate) => to_json(&DataSpec { common, curate }),
         }
     }
 }
@@ -139,8 +179,9 @@ impl RunSpec {
     /// Each phase's name and job, with the run's defaults filled in. `phase://` references are left as they are.
     pub(crate) fn jobs(&self) -> Result<Vec<(String, JobSpec)>, serde_json::Error> {
         let job = |phase: &Phase| {
-            let Phase { name, sft, grpo, eval, .. } = phase.clone();
-            let work = sft.map(Work::Sft).or(grpo.map(Work::Grpo)).or(eval.map(Work::Eval));
+            let Phase { name, sft, grpo, orpo, eval, curate, .. } = phase.clone();
+            let work = sft.map(Work::Sft).or(grpo.map(Work::Grpo)).or(orpo.map(Work::Orpo));
+            let work = work.or(eval.map(Work::Eval)).or(curate.map(Work::Curate));
             let work = work.ok_or_else(|| serde::de::Error::custom(format!("the phase {name} has no work")))?;
             let merged = with_defaults(to_json(phase), to_json(self));
             let mut common = Common::deserialize(&merged)?;

@@ -4,14 +4,22 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::RUN_KIND;
-use crate::resources::{EvalJob, GRPOJob, MOST_PHASES, SFTJob, TrainingRun};
+use crate::phase_rules::{job_rules, phase_rules, run_rules};
+use crate::resources::{DataJob, EvalJob, GRPOJob, ORPOJob, SFTJob, TrainingRun};
 
 /// Settings that are off unless named, each with its group. A bare `length:` is kept as null, so that it can be refused
 /// and not just vanish.
-pub const SWITCHES: [(&str, &str); 3] = [("rewards", "length"), ("rewards", "visualEvidence"), ("tuning", "full")];
+pub const SWITCHES: [(&str, &str); 6] = [
+    ("rewards", "length"),
+    ("rewards", "overlong"),
+    ("rewards", "visualEvidence"),
+    ("rewards", "antiHallucination"),
+    ("rewards", "consistency"),
+    ("tuning", "full"),
+];
 
 pub fn definitions() -> Vec<Value> {
-    [TrainingRun::crd(), SFTJob::crd(), GRPOJob::crd(), EvalJob::crd()]
+    [TrainingRun::crd(), SFTJob::crd(), GRPOJob::crd(), ORPOJob::crd(), EvalJob::crd(), DataJob::crd()]
         .iter()
         .map(|derived| finish(json!(derived)))
         .collect()
@@ -30,21 +38,16 @@ fn finish(mut definition: Value) -> Value {
     tidy(&mut schema["properties"]["spec"], "spec", true);
     tidy(&mut schema["properties"]["status"], "status", false);
     schema["properties"]["status"]["description"] = "What the operator has seen.".into();
-    add_rule(schema, "self.metadata.name.size() <= 63", "metadata.name must be at most 63 characters");
+    let short_name = ("self.metadata.name.size() <= 63".into(), "metadata.name must be at most 63 characters".into());
+    add_rules(schema, vec![short_name]);
     let spec = &mut schema["properties"]["spec"];
-    match kind.as_str() {
-        "TrainingRun" => add_run_rules(spec),
-        _ => {
-            add_rule(spec, "has(self.model)", "model is not set; set it");
-            let paths = [MODEL, JUDGE_MODEL.strip_prefix("grpo.").unwrap_or_default()];
-            for path in &paths[..if kind == "GRPOJob" { 2 } else { 1 }] {
-                add_rule(
-                    spec,
-                    &unless_phase("self", path, "false"),
-                    &format!("{path}: phase:// works only in a TrainingRun; name the output's URI"),
-                );
-            }
-        }
+    if kind == RUN_KIND.name {
+        let rules = phase_rules(&spec["properties"]["phases"]["items"]);
+        add_rules(&mut spec["properties"]["phases"], rules);
+        add_rules(spec, run_rules());
+    } else {
+        let rules = job_rules(spec, kind != "DataJob");
+        add_rules(spec, rules);
     }
     reelproof_spec::drop_nulls(&mut definition);
     definition
@@ -89,39 +92,8 @@ fn tidy(schema: &mut Value, name: &str, keep_defaults: bool) {
     }
 }
 
-fn add_rule(schema: &mut Value, rule: &str, message: &str) {
+fn add_rules(schema: &mut Value, more: Vec<(String, String)>) {
     let mut rules = schema["x-kubernetes-validations"].as_array().cloned().unwrap_or_default();
-    rules.push(json!({"rule": rule, "message": message}));
+    rules.extend(more.into_iter().map(|(rule, message)| json!({"rule": rule, "message": message})));
     schema["x-kubernetes-validations"] = rules.into();
-}
-
-const MODEL: &str = "model";
-const JUDGE_MODEL: &str = "grpo.rewards.visualEvidence.judge.model";
-
-/// A rule that `otherwise` holds if `root.path` is a `phase://` reference.
-fn unless_phase(root: &str, path: &str, otherwise: &str) -> String {
-    let ends = path.match_indices('.').map(|(end, _)| end).chain([path.len()]);
-    let present: Vec<_> = ends.map(|end| format!("has({root}.{})", &path[..end])).collect();
-    format!("!({} && {root}.{path}.startsWith('phase://')) || {otherwise}", present.join(" && "))
-}
-
-fn add_run_rules(spec: &mut Value) {
-    add_rule(
-        spec,
-        "has(self.model) || self.phases.all(p, has(p.model))",
-        "model is not set; set it for the run, or in every phase",
-    );
-    add_rule(spec, &unless_phase("self", MODEL, "false"), "model: only a phase can name a phase:// output");
-    // CEL before Kubernetes 1.33 can't give an item's index, so the indices are spelled out.
-    let indices = format!("{:?}", Vec::from_iter(0..MOST_PHASES));
-    for path in [MODEL, JUDGE_MODEL] {
-        let earlier =
-            format!("{indices}.exists(j, j < i && !has(self[j].eval) && self[i].{path} == 'phase://' + self[j].name)");
-        let rule = format!("{indices}.all(i, i >= self.size() || {})", unless_phase("self[i]", path, &earlier));
-        add_rule(
-            &mut spec["properties"]["phases"],
-            &rule,
-            &format!("{path}: phase:// must name an earlier sft or grpo phase"),
-        );
-    }
 }

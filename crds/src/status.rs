@@ -127,7 +127,7 @@ pub struct Moment {
 /// The one number that says most about a job.
 pub fn headline(metrics: &Metrics) -> Option<String> {
     let shown = |(name, digits): (&str, usize)| metrics.get(name).map(|value| format!("{name} {value:.digits$}"));
-    [("score", 1), ("reward", 3), ("loss", 4)].into_iter().find_map(shown)
+    [("score", 1), ("reward", 3), ("loss", 4), ("kept", 0)].into_iter().find_map(shown)
 }
 
 impl Overview {

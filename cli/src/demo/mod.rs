@@ -1,8 +1,10 @@
 //! Makes a small data set, runs the whole pipeline on it, and says what was learned.
 
 mod clips;
-mod findings;
+mod dpl;
+mod outputs;
 mod task;
+mod ver;
 
 use std::path::{Path, PathBuf};
 
@@ -11,49 +13,75 @@ use reelproof_crds::Workload;
 use reelproof_data::Row;
 use reelproof_feed::{media_failure, rng};
 
-use self::findings::Findings;
+use self::outputs::Outputs;
 use crate::output::Output;
 use crate::progress::Bar;
 use crate::run;
 
 const MANIFEST: &str = "demo.yaml";
-const TRAINING_CLIPS: usize = 48;
-const HELD_OUT_CLIPS: usize = 24;
-const JUDGE_LESSONS: usize = 192;
-const JUDGE_TESTS: usize = 60;
 
-/// Makes clips, then runs SFT, GRPO with the Visual Evidence Reward, and evaluations on this machine.
+/// Makes clips, then trains and evaluates a small model on them on this machine.
 #[derive(clap::Args)]
 pub struct Demo {
-    /// Where the clips, the manifest and the outputs go. Run it again to resume.
-    #[arg(long, default_value = "reelproof-demo")]
-    folder: PathBuf,
+    #[arg(long, default_value = "ver")]
+    recipe: Recipe,
+    /// Where the clips, the manifest and the outputs go. Run it again to resume. [default: reelproof-demo, or reelproof-demo-dpl]
+    #[arg(long)]
+    folder: Option<PathBuf>,
+    /// Writes the clips, the rows and the manifest, and runs nothing.
+    #[arg(long)]
+    inputs_only: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Recipe {
+    /// SFT, then GRPO with the Visual Evidence Reward.
+    Ver,
+    /// ORPO for an evaluator, SFT on perception units, then GRPO with that evaluator.
+    Dpl,
 }
 
 impl Demo {
     pub fn run(self, output: Output) -> anyhow::Result<()> {
-        let manifest = self.folder.join(MANIFEST);
-        if !manifest.exists() {
-            write_inputs(&self.folder)?;
-        }
-        let Workload::Run(phases) = run::load(&manifest, None)?.workload else {
-            bail!("{} is not the demo's TrainingRun; choose another --folder", manifest.display());
+        let (name, usual_folder) = match self.recipe {
+            Recipe::Ver => ("demo", "reelproof-demo"),
+            Recipe::Dpl => ("demo-dpl", "reelproof-demo-dpl"),
         };
+        let folder = self.folder.unwrap_or(usual_folder.into());
+        let manifest = folder.join(MANIFEST);
+        if !manifest.exists() {
+            write_inputs(&folder, self.recipe)?;
+        }
+        let loaded = run::load(&manifest, None)?;
+        let (Workload::Run(phases), true) = (loaded.workload, loaded.resource["metadata"]["name"] == name) else {
+            bail!("{} is not this recipe's TrainingRun; choose another --folder", manifest.display());
+        };
+        let next = format!("Edit {0}, then: reelproof run {0}", manifest.display());
+        if self.inputs_only {
+            return output.print(&serde_json::json!({"manifest": manifest.display().to_string()}), || next);
+        }
         let stop = crate::stop_flag(false)?;
         let status = run::run_phases(&phases, &stop);
         run::verdict(&status.overview)?;
         // Nothing is left to save, so from here a signal ends the process at once.
         stop.store(true, std::sync::atomic::Ordering::Relaxed);
 
-        let mut cases = rng(0, "judge tests", &[]);
-        let judge_tests: Vec<_> = (0..JUDGE_TESTS).map(|index| task::judge_case(index, &mut cases)).collect();
-        let findings = Findings::gather(&phases, &status, &judge_tests)?;
-        output.print(&findings, || format!("{findings}\n\nEdit {0}, then: reelproof run {0}", manifest.display()))
+        let (outputs, bar) = (Outputs::new(&phases, &status), Bar::new("measuring"));
+        let (json, text) = match self.recipe {
+            Recipe::Ver => {
+                ver::Findings::gather(&outputs).map(|found| (serde_json::json!(found), found.to_string()))?
+            }
+            Recipe::Dpl => {
+                dpl::Findings::gather(&outputs).map(|found| (serde_json::json!(found), found.to_string()))?
+            }
+        };
+        drop(bar);
+        output.print(&json, || format!("{text}\n\n{next}"))
     }
 }
 
 /// The manifest goes last, so its presence says that the rest is whole.
-fn write_inputs(folder: &Path) -> anyhow::Result<()> {
+fn write_inputs(folder: &Path, recipe: Recipe) -> anyhow::Result<()> {
     reelproof_media::check_installed().map_err(media_failure)?;
     let (clip_folder, bar, mut rng) = (folder.join("clips"), Bar::new("clips"), rng(0, "demo", &[]));
     if !clip_folder.join(".demo").exists() && folder.read_dir().is_ok_and(|mut files| files.next().is_some()) {
@@ -63,23 +91,25 @@ fn write_inputs(folder: &Path) -> anyhow::Result<()> {
     std::fs::write(clip_folder.join(".demo"), "")?;
 
     // No order of colours is used twice, so held-out answers can't be remembered.
-    let mut clips = Vec::new();
-    while clips.len() < TRAINING_CLIPS + HELD_OUT_CLIPS {
+    let (mut clips, (held_out, manifest)) = (
+        Vec::new(),
+        match recipe {
+            Recipe::Ver => (ver::HELD_OUT_CLIPS, include_str!("ver.yaml")),
+            Recipe::Dpl => (dpl::HELD_OUT_CLIPS, include_str!("dpl.yaml")),
+        },
+    );
+    while clips.len() < task::TRAINING_CLIPS + held_out {
         clips.extend(Some(clips::random_colours(&mut rng)).filter(|colours| !clips.contains(colours)));
     }
     clips::write(&clip_folder, &clips, &mut rng, |done| bar.count(done as u64, clips.len() as u64, String::new()))?;
 
-    let questions = clips
-        .iter()
-        .enumerate()
-        .flat_map(|(clip, colours)| (0..4).map(move |place| task::question(clip, colours, place)));
-    let mut training: Vec<_> = questions.collect();
-    let held_out = training.split_off(4 * TRAINING_CLIPS);
-    let training = training.into_iter().map(|row| task::with_reasoning(row, &mut rng)).collect();
-    let lessons = (0..JUDGE_LESSONS).map(|index| task::judge_case(index, &mut rng)).collect();
-    for (name, rows) in [("train", training), ("held-out", held_out), ("judge", lessons)] {
+    let files = match recipe {
+        Recipe::Ver => ver::files(&clips, &mut rng)?,
+        Recipe::Dpl => dpl::files(&clips, &mut rng),
+    };
+    for (name, rows) in files {
         let lines: String = rows.iter().map(|row: &Row| format!("{}\n", reelproof_spec::to_json(row))).collect();
         std::fs::write(folder.join(format!("{name}.jsonl")), lines)?;
     }
-    Ok(std::fs::write(folder.join(MANIFEST), include_str!("demo.yaml"))?)
+    Ok(std::fs::write(folder.join(MANIFEST), manifest)?)
 }

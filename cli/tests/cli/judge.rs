@@ -1,50 +1,21 @@
 //! The endpoint judge, against a server that misbehaves on purpose.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::server::{Seen, saying};
 use crate::support::{Project, Ran, grpo};
-
-#[derive(Default)]
-struct Seen {
-    /// Each request's Authorization header and body.
-    requests: Mutex<Vec<(String, Value)>>,
-    in_flight: AtomicUsize,
-    most_in_flight: AtomicUsize,
-}
 
 /// `behave` gets the request's number, which is 0 and 1 for the two stages' probes, and gives a status and a reply.
 fn serve(behave: impl Fn(usize) -> (u16, &'static str) + Send + Sync + 'static) -> (String, Arc<Seen>) {
-    let (server, seen, behave) =
-        (tiny_http::Server::http("127.0.0.1:0").unwrap(), Arc::new(Seen::default()), Arc::new(behave));
-    let found = (format!("http://{}/v1", server.server_addr()), seen.clone());
-    std::thread::spawn(move || {
-        for mut request in server.incoming_requests() {
-            let (seen, behave) = (seen.clone(), behave.clone());
-            std::thread::spawn(move || {
-                seen.most_in_flight.fetch_max(seen.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
-                let key = request
-                    .headers()
-                    .iter()
-                    .find(|header| header.field.equiv("Authorization"))
-                    .map(|header| header.value.to_string());
-                let mut requests = seen.requests.lock().unwrap();
-                requests.push((key.unwrap_or_default(), serde_json::from_reader(request.as_reader()).unwrap()));
-                let number = requests.len() - 1;
-                drop(requests);
-                let (status, reply) = if request.url() == "/v1/chat/completions" { behave(number) } else { (404, "") };
-                std::thread::sleep(Duration::from_millis(20));
-                seen.in_flight.fetch_sub(1, SeqCst);
-                let body = json!({"choices": [{"message": {"content": reply}}]}).to_string();
-                // The client may have given up.
-                let _ = request.respond(tiny_http::Response::from_string(body).with_status_code(status));
-            });
-        }
-    });
-    found
+    crate::server::serve(move |number, _| {
+        let (status, reply) = behave(number);
+        std::thread::sleep(Duration::from_millis(20));
+        (status, saying(reply))
+    })
 }
 
 fn run(project: &Project, endpoint: &str, steps: u32) -> Ran {

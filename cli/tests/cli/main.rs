@@ -2,13 +2,19 @@
 
 mod bad_input;
 mod commands;
+mod curate;
+mod debias;
 mod full_tuning;
 mod hub;
 mod judge;
 mod memory;
+mod orpo;
 mod pods;
 mod ranks;
+mod real_server;
 mod real_videos;
+mod rewards;
+mod server;
 mod storage;
 mod support;
 mod training;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::pods::Pods;
-use crate::support::{Project, Ran, distance, grpo, sft, signal, tensors_in, with};
+use crate::support::{Project, Ran, distance, grpo, orpo, sft, signal, tensors_in, with};
 
 fn tunings() -> [Value; 2] {
     [json!({"lora": {}}), json!({"full": {"trainVision": true}})]
@@ -11,6 +11,11 @@ fn tunings() -> [Value; 2] {
 
 fn exact(phase: Value) -> Value {
     with(phase, json!({"precision": "f32", "video": {"maxFrames": 4, "maxPixelsPerFrame": 8000}}))
+}
+
+/// Its divisor is the tokens of all ranks.
+fn dapo(more: Value) -> Value {
+    grpo(with(more, json!({"variant": "dapo", "maskTruncated": false, "updatesPerBatch": 2})))
 }
 
 fn qwen() -> Project {
@@ -32,7 +37,8 @@ fn drift(project: &Project, got: &Ran, expected: &Ran) -> f32 {
 /// The rows are a video, an image and a text, so ranks get different modalities; and with four, one gets no row.
 #[test]
 fn any_number_of_ranks_trains_as_one_does() {
-    for (phase, tuning) in [sft, grpo].into_iter().flat_map(|phase| tunings().map(|tuning| (phase, tuning))) {
+    for (phase, tuning) in [sft, grpo, orpo, dapo].into_iter().flat_map(|phase| tunings().map(|tuning| (phase, tuning)))
+    {
         let phase = exact(phase(json!({"tuning": tuning, "learningRate": 1e-3})));
         let projects = [qwen(), qwen(), qwen()];
         let expected = projects[0].run(json!([phase])).succeeded();

@@ -61,6 +61,8 @@ impl Project {
     pub fn write_rewardable_rows(&self) {
         let row = |clip| json!({"media": clip, "question": "How many?", "type": "regression", "answer": "6", "evidence": ["There are six."]});
         self.write("counts.json", json!([row("first.mkv"), row("second.mkv")]));
+        let pair = |clip, positive, negative| json!({"media": clip, "positive": positive, "negative": negative});
+        self.write("pairs.json", json!([pair("first.mkv", "a", "b"), pair("second.mkv", "b", "a")]));
     }
 
     /// The manifests of the stored checkpoints, from the oldest.
@@ -118,6 +120,19 @@ pub fn grpo(more: Value) -> Value {
     json!({"name": "grpo", "grpo": with(base, more)})
 }
 
+pub fn orpo(more: Value) -> Value {
+    json!({"name": "orpo", "orpo": with(json!({"data": [{"uri": "pairs.json"}], "steps": 3, "learningRate": 0.01}), more)})
+}
+
+pub fn curate(name: &str, uri: &str, step: Value) -> Value {
+    json!({"name": name, "curate": with(json!({"data": [{"uri": uri}]}), step)})
+}
+
+/// Some fields of each line.
+pub fn columns(lines: &[Value], fields: &[&str]) -> Value {
+    lines.iter().map(|line| fields.iter().map(|&name| line[name].clone()).collect::<Value>()).collect()
+}
+
 pub struct Ran {
     pub code: Option<i32>,
     pub json: Value,
@@ -168,11 +183,18 @@ impl Ran {
 
     /// One metric, step by step.
     pub fn series(&self, phase: usize, name: &str) -> Vec<f64> {
-        let lines = self.text(phase, "metrics.jsonl");
-        lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()[name].as_f64().unwrap()).collect()
+        self.lines(phase, "metrics.jsonl").iter().map(|line| line[name].as_f64().unwrap()).collect()
     }
 
     pub fn weights(&self, phase: usize) -> Vec<f32> {
         tensors_in(&self.file(phase, ""))
+    }
+
+    pub fn lines(&self, phase: usize, name: &str) -> Vec<Value> {
+        self.text(phase, name).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn report(&self, phase: usize) -> Value {
+        serde_json::from_str(&self.text(phase, "report.json")).unwrap()
     }
 }

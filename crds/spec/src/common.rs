@@ -1,6 +1,6 @@
 //! The fields of every job kind. None has a default in the schema, so that a phase can tell unset from set.
 
-use crate::{Pod, Reference, Resources, spec_type};
+use crate::{Pod, Reference, Resources, Templates, spec_type};
 
 spec_type! {
     #[derive(Default)]
@@ -30,6 +30,8 @@ spec_type! {
         /// the last checkpoint. Default: 1800.
         #[schemars(range(min = 1, max = 604800))]
         pub stall_seconds: Option<u32>,
+        /// Replaces prompts, with Jinja templates.
+        pub templates: Option<Templates>,
         /// Scheduling, volumes and environment of the pods.
         pub pod: Option<Pod>,
     }
@@ -101,6 +103,10 @@ impl Common {
         self.seed.unwrap_or(0)
     }
 
+    pub fn video(&self) -> Video {
+        self.video.clone().unwrap_or_default().explicit()
+    }
+
     pub fn retries(&self) -> u32 {
         self.retries.unwrap_or(3)
     }
@@ -133,6 +139,17 @@ impl Video {
 
     pub fn fps(&self) -> f64 {
         self.fps.unwrap_or(2.0)
+    }
+
+    /// These settings, with `defaults` for those that are unset.
+    pub fn or(&self, defaults: &Self) -> Self {
+        Self {
+            max_frames: self.max_frames.or(defaults.max_frames),
+            fps: self.fps.or(defaults.fps),
+            max_pixels_per_frame: self.max_pixels_per_frame.or(defaults.max_pixels_per_frame),
+            max_pixels_total: self.max_pixels_total.or(defaults.max_pixels_total),
+            shuffle: self.shuffle.or(defaults.shuffle),
+        }
     }
 
     /// The same settings with every default spelled out, so that equal ones compare equal.

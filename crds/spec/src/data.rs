@@ -5,19 +5,24 @@ use crate::{Reference, SecretRef, Url, spec_type};
 spec_type! {
     #[derive(Default)]
     pub struct Source {
-        /// A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH.
+        /// A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+        /// such as phase://NAME.
+        #[schemars(extend("x-kubernetes-validations" = [{
+            "rule": "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')",
+            "message": "must be a path, or start with s3://, hf://datasets/ or phase://",
+        }]))]
+        pub uri: Reference,
+        /// The folder that media paths are relative to. Default: the data file's.
         #[schemars(extend("x-kubernetes-validations" = [{
             "rule": "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')",
             "message": "must be a path, or start with s3:// or hf://datasets/",
         }]))]
-        pub uri: Reference,
-        /// The folder that media paths are relative to. Default: the data file's.
         pub media_root: Option<Reference>,
         /// The S3 server of this entry. Default: storage's, with storage's Secret.
         pub endpoint: Option<Url>,
         /// A Secret with this entry's AWS_* keys.
         pub secret_ref: Option<SecretRef>,
-        /// Uses a seeded sample of this many rows. Default: all.
+        /// Uses a seeded sample of this many records, with a pair of captions as one. Default: all.
         #[schemars(range(min = 1, max = 2147483647))]
         pub limit: Option<u32>,
         /// For media that is a folder of images: how many of them make a second. Default: 2.
@@ -36,6 +41,7 @@ spec_type! {
     pub enum PromptStyle {
         Cot,
         Direct,
+        Dpl,
         Plain,
     }
 
@@ -65,8 +71,14 @@ impl PromptStyle {
         match self {
             Self::Cot => "cot",
             Self::Direct => "direct",
+            Self::Dpl => "dpl",
             Self::Plain => "plain",
         }
+    }
+
+    /// Whether it asks for <think> and <answer> blocks.
+    pub fn reasons(self) -> bool {
+        matches!(self, Self::Cot | Self::Dpl)
     }
 }
 

@@ -5,9 +5,9 @@ spec_type! {
         /// What to evaluate on.
         #[schemars(length(min = 1, max = 32))]
         pub benchmarks: Vec<Benchmark>,
-        /// Every benchmark is run with each of these: cot, direct or plain. The first gives the job's score.
+        /// Every benchmark is run with each of these: cot, direct, dpl or plain. The first gives the job's score.
         #[serde(default = "default_prompts")]
-        #[schemars(length(min = 1, max = 3), extend("x-kubernetes-list-type" = "set"))]
+        #[schemars(length(min = 1, max = 4), extend("x-kubernetes-list-type" = "set"))]
         pub prompts: Vec<PromptStyle>,
         /// How replies are drawn.
         #[serde(default)]

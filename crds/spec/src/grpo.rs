@@ -1,4 +1,4 @@
-use crate::{Reference, Sampling, SecretRef, Training, Url, spec_type};
+use crate::{Rewards, Sampling, Training, spec_type};
 
 spec_type! {
     pub struct Grpo {
@@ -8,10 +8,8 @@ spec_type! {
         #[serde(default = "default_group_size")]
         #[schemars(range(min = 2, max = 256))]
         pub group_size: u32,
-        /// The weight of the KL divergence from the model that this job starts with.
-        #[serde(default = "default_beta")]
-        #[schemars(range(min = 0, max = 100))]
-        pub beta: f64,
+        #[serde(flatten)]
+        pub loss: LossSettings,
         /// How replies are drawn.
         #[serde(default)]
         #[schemars(extend("x-kubernetes-validations" = [
@@ -25,96 +23,71 @@ spec_type! {
     }
 
     #[derive(Default)]
-    #[serde(default)]
-    pub struct Rewards {
-        /// How right the answer is, from 0 to 1. Always on; weight 0 turns it off.
-        pub accuracy: Weighted,
-        /// 1 for one <think> block followed by one <answer> block. Always on; weight 0 turns it off.
-        pub format: Weighted,
-        /// A bonus for correct replies of a chosen length, when a group has at least two correct ones.
-        pub length: Option<LengthReward>,
-        /// A bonus for correct replies whose reasoning, in a judge's view, uses the row's evidence.
-        pub visual_evidence: Option<EvidenceReward>,
+    pub struct LossSettings {
+        /// grpo, dapo, drGrpo or gspo: how the loss is averaged, and the defaults of its other settings. Default: grpo.
+        pub variant: Option<Variant>,
+        /// The weight of the KL divergence from the model that this job starts with. Default: 0.04 for grpo, or else 0.
+        #[schemars(range(min = 0, max = 100))]
+        pub beta: Option<f64>,
+        /// Optimiser updates made from each batch of samples. Ratios are clipped only from the second on. Default: 1.
+        #[schemars(range(min = 1, max = 64))]
+        pub updates_per_batch: Option<u32>,
+        /// How far below 1 a probability ratio is clipped. Default: 0.2; 0.0003 for gspo.
+        #[schemars(range(min = 0, max = 1))]
+        pub clip_low: Option<f64>,
+        /// How far above 1. Default: 0.2; 0.28 for dapo, 0.0004 for gspo.
+        #[schemars(range(min = 0, max = 100))]
+        pub clip_high: Option<f64>,
+        /// Divides advantages by their group's deviation. Default: true, except for drGrpo.
+        pub scale_rewards: Option<bool>,
+        /// Leaves replies that were cut short out of the loss. Default: only for dapo.
+        pub mask_truncated: Option<bool>,
     }
 
-    #[serde(default)]
-    pub struct Weighted {
-        /// Multiplies the term.
-        #[schemars(range(min = 0, max = 1000))]
-        pub weight: f64,
+    #[derive(Copy, Default)]
+    pub enum Variant {
+        #[default]
+        Grpo,
+        Dapo,
+        DrGrpo,
+        Gspo,
     }
+}
 
-    #[serde(default)]
-    #[schemars(extend("x-kubernetes-validations" = [{
-        "rule": "self.minTokens <= self.maxTokens",
-        "message": "minTokens must not exceed maxTokens",
-    }]))]
-    pub struct LengthReward {
-        /// The bonus.
-        #[schemars(range(min = 0, max = 1000))]
-        pub weight: f64,
-        /// The shortest reply that earns it, counting the stop token.
-        #[schemars(range(max = 32768))]
-        pub min_tokens: u32,
-        /// The longest reply that earns it.
-        #[schemars(range(max = 32768))]
-        pub max_tokens: u32,
-    }
+/// [`LossSettings`] with its variant's defaults filled in.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Loss {
+    pub variant: Variant,
+    pub beta: f64,
+    pub updates_per_batch: u32,
+    pub clip_low: f64,
+    pub clip_high: f64,
+    pub scale_rewards: bool,
+    pub mask_truncated: bool,
+}
 
-    pub struct EvidenceReward {
-        /// The bonus.
-        #[serde(default = "default_evidence_weight")]
-        #[schemars(range(min = 0, max = 1000))]
-        pub weight: f64,
-        /// Reads the question, the evidence and the reasoning, but not the video.
-        pub judge: Judge,
-    }
-
-    #[derive(Default)]
-    #[schemars(extend("x-kubernetes-validations" = [
-        {"rule": "has(self.model) != has(self.endpoint)", "message": "set exactly one of model and endpoint"},
-        {"rule": "has(self.endpoint) == has(self.name)", "message": "endpoint and name go together"},
-        {"rule": "has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) || has(self.timeoutSeconds))", "message": "secretRef, concurrency and timeoutSeconds need an endpoint"},
-    ]))]
-    pub struct Judge {
-        /// A model to run in the training process.
-        pub model: Option<Reference>,
-        /// The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
-        pub endpoint: Option<Url>,
-        /// The model's name on that server.
-        #[schemars(length(min = 1, max = 256))]
-        pub name: Option<String>,
-        /// A Secret with OPENAI_API_KEY.
-        pub secret_ref: Option<SecretRef>,
-        /// The most requests in flight. Default: 8.
-        #[schemars(range(min = 1, max = 256))]
-        pub concurrency: Option<u32>,
-        /// How long one request may take. Default: 60.
-        #[schemars(range(min = 1, max = 3600))]
-        pub timeout_seconds: Option<u32>,
+impl LossSettings {
+    pub fn resolved(&self) -> Loss {
+        let variant = self.variant.unwrap_or_default();
+        let (beta, clip_low, clip_high) = match variant {
+            Variant::Grpo => (0.04, 0.2, 0.2),
+            Variant::Dapo => (0.0, 0.2, 0.28),
+            Variant::DrGrpo => (0.0, 0.2, 0.2),
+            Variant::Gspo => (0.0, 3e-4, 4e-4),
+        };
+        Loss {
+            variant,
+            beta: self.beta.unwrap_or(beta),
+            updates_per_batch: self.updates_per_batch.unwrap_or(1),
+            clip_low: self.clip_low.unwrap_or(clip_low),
+            clip_high: self.clip_high.unwrap_or(clip_high),
+            scale_rewards: self.scale_rewards.unwrap_or(variant != Variant::DrGrpo),
+            mask_truncated: self.mask_truncated.unwrap_or(variant == Variant::Dapo),
+        }
     }
 }
 
 fn default_group_size() -> u32 {
     8
-}
-
-fn default_beta() -> f64 {
-    0.04
-}
-
-fn default_evidence_weight() -> f64 {
-    0.3
-}
-
-impl Default for Weighted {
-    fn default() -> Self {
-        Self { weight: 1.0 }
-    }
-}
-
-impl Default for LengthReward {
-    fn default() -> Self {
-        Self { weight: 0.2, min_tokens: 320, max_tokens: 512 }
-    }
 }

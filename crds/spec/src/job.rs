@@ -1,8 +1,12 @@
 //! One job of any kind.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Checkpoint, Common, Eval, Grpo, Judge, Reference, SecretRef, Source, Training};
+use crate::{
+    Checkpoint, Common, Consultant, Curate, CustomReward, Eval, Grpo, Orpo, Reference, Role, Seat, Source, Training,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -16,7 +20,9 @@ pub struct JobSpec {
 pub enum Work {
     Sft(Training),
     Grpo(Box<Grpo>),
+    Orpo(Orpo),
     Eval(Eval),
+    Curate(Box<Curate>),
 }
 
 impl Work {
@@ -25,66 +31,86 @@ impl Work {
         match self {
             Self::Sft(_) => "SFTJob",
             Self::Grpo(_) => "GRPOJob",
+            Self::Orpo(_) => "ORPOJob",
             Self::Eval(_) => "EvalJob",
+            Self::Curate(_) => "DataJob",
         }
     }
 
     pub fn training(&self) -> Option<&Training> {
         match self {
-            Self::Sft(training) => Some(training),
+            Self::Sft(training) | Self::Orpo(Orpo { training, .. }) => Some(training),
             Self::Grpo(grpo) => Some(&grpo.training),
-            Self::Eval(_) => None,
+            Self::Eval(_) | Self::Curate(_) => None,
         }
     }
 
     pub fn training_mut(&mut self) -> Option<&mut Training> {
         match self {
-            Self::Sft(training) => Some(training),
+            Self::Sft(training) | Self::Orpo(Orpo { training, .. }) => Some(training),
             Self::Grpo(grpo) => Some(&mut grpo.training),
-            Self::Eval(_) => None,
+            Self::Eval(_) | Self::Curate(_) => None,
         }
     }
 
-    pub fn judge(&self) -> Option<&Judge> {
-        let Self::Grpo(grpo) = self else { return None };
-        Some(&grpo.rewards.visual_evidence.as_ref()?.judge)
+    pub fn tunes_fully(&self) -> bool {
+        self.training().is_some_and(|training| training.tuning.full.is_some())
+    }
+
+    pub fn custom_rewards(&self) -> &[CustomReward] {
+        if let Self::Grpo(grpo) = self { &grpo.rewards.custom } else { &[] }
     }
 
     pub fn sources(&self) -> Vec<Source> {
         self.clone().inputs_mut().0.into_iter().map(|source| source.clone()).collect()
     }
 
-    /// The data sources, in order, and the judge.
-    pub fn inputs_mut(&mut self) -> (Vec<&mut Source>, Option<&mut Judge>) {
-        let (training, judge) = match self {
-            Self::Sft(training) => (training, None),
-            Self::Grpo(grpo) => {
-                (&mut grpo.training, grpo.rewards.visual_evidence.as_mut().map(|reward| &mut reward.judge))
-            }
+    /// The data sources, in order, and the consultants.
+    pub fn inputs_mut(&mut self) -> (Vec<&mut Source>, Vec<Seat<'_>>) {
+        let (training, seats) = match self {
+            Self::Sft(training) | Self::Orpo(Orpo { training, .. }) => (training, Vec::new()),
+            Self::Grpo(grpo) => (&mut grpo.training, grpo.rewards.seats()),
             Self::Eval(eval) => {
-                return (eval.benchmarks.iter_mut().map(|benchmark| &mut benchmark.source).collect(), None);
+                return (eval.benchmarks.iter_mut().map(|benchmark| &mut benchmark.source).collect(), Vec::new());
             }
+            Self::Curate(curate) => return curate.inputs_mut(),
         };
-        (training.data.iter_mut().map(|entry| &mut entry.source).collect(), judge)
+        (training.data.iter_mut().map(|entry| &mut entry.source).collect(), seats)
     }
 }
 
 impl JobSpec {
+    /// With the job's own model and frames in every role that has no settings.
+    pub fn consultants(&self) -> Vec<(Role, Consultant)> {
+        let own = |role: Role| {
+            let video = self.common.video.clone().filter(|_| role.watches());
+            Consultant { model: self.common.model.clone(), video, ..Consultant::default() }
+        };
+        let mut work = self.work.clone();
+        work.inputs_mut()
+            .1
+            .into_iter()
+            .map(|(role, set)| (role, set.map_or_else(|| own(role), |set| set.clone())))
+            .collect()
+    }
+
     pub fn references_mut(&mut self) -> Vec<&mut Reference> {
-        let (sources, judge) = self.work.inputs_mut();
+        let (sources, seats) = self.work.inputs_mut();
         let data =
             sources.into_iter().flat_map(|source| std::iter::once(&mut source.uri).chain(&mut source.media_root));
         let storage = self.common.storage.as_mut().map(|storage| &mut storage.uri);
-        data.chain(storage).chain(&mut self.common.model).chain(judge.and_then(|judge| judge.model.as_mut())).collect()
+        let consulted = seats.into_iter().filter_map(|(_, consultant)| consultant?.model.as_mut());
+        data.chain(storage).chain(&mut self.common.model).chain(consulted).collect()
     }
 
     /// The names of the Secrets that a worker reads.
-    pub fn secrets(&self) -> std::collections::BTreeSet<String> {
-        let storage = self.common.storage.as_ref().map(|storage| &storage.secret_ref);
-        let hub = self.common.hub.as_ref().map(|hub| &hub.secret_ref);
-        let sources = self.work.sources();
-        let all = [storage, hub, self.work.judge().map(|judge| &judge.secret_ref)].into_iter().flatten();
-        let all = all.chain(sources.iter().map(|source| &source.secret_ref));
-        all.flatten().map(|SecretRef { name }| name.clone()).collect()
+    pub fn secrets(&self) -> BTreeSet<String> {
+        let Self { common, work, .. } = self;
+        let own =
+            [common.storage.clone().and_then(|it| it.secret_ref), common.hub.clone().and_then(|it| it.secret_ref)];
+        let all = own.into_iter().chain(work.sources().into_iter().map(|source| source.secret_ref));
+        let all = all.chain(self.consultants().into_iter().map(|(_, consultant)| consultant.connection.secret_ref));
+        let all = all.chain(work.custom_rewards().iter().map(|reward| reward.connection.secret_ref.clone()));
+        all.flatten().map(|secret| secret.name).collect()
     }
 }

@@ -1,26 +1,36 @@
 //! Job specifications, and what a worker reports back. Doc comments on fields are the CRDs' descriptions.
 
 mod common;
+mod consultant;
+mod curate;
 mod data;
 mod eval;
 mod failure;
 mod grpo;
 mod job;
+mod orpo;
 mod pod;
 mod protocol;
 mod reference;
+mod rewards;
+mod templates;
 mod training;
 
 pub use common::*;
+pub use consultant::*;
+pub use curate::*;
 pub use data::*;
 pub use eval::*;
 pub use failure::*;
 pub use grpo::*;
 pub use job::*;
+pub use orpo::*;
 pub use pod::*;
 pub use protocol::*;
 pub use reference::*;
+pub use rewards::*;
 use serde_json::Value;
+pub use templates::*;
 pub use training::*;
 
 /// JSON without its unset fields.

@@ -29,7 +29,7 @@ pub struct Order {
 spec_type! {
     #[derive(Copy, Default)]
     pub struct Progress {
-        /// Optimiser steps taken, or questions answered.
+        /// Steps taken, questions answered, or rows curated.
         pub step: u64,
         /// How many there are in all.
         pub total: u64,

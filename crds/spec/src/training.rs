@@ -1,4 +1,4 @@
-//! What SFT and GRPO have in common.
+//! What all kinds of training have in common.
 
 use crate::{DataEntry, PromptStyle, spec_type};
 
@@ -11,8 +11,9 @@ spec_type! {
         /// The files to train on. Their rows are shuffled together.
         #[schemars(length(min = 1, max = 32))]
         pub data: Vec<DataEntry>,
-        /// cot asks for reasoning in <think> and then <answer>; direct asks for the answer alone; plain adds no
-        /// instruction. Default: cot, except for SFT rows without reasoning, which get direct.
+        /// cot asks for reasoning in <think> and then <answer>; dpl asks for perception units too; direct asks
+        /// for the answer alone; plain adds no instruction. Default: the one that fits the row's reasoning, or
+        /// in GRPO its rewards.
         pub prompt: Option<PromptStyle>,
         /// Which weights are trained.
         #[serde(default)]
@@ -27,7 +28,7 @@ spec_type! {
         /// Optimiser steps, in place of epochs.
         #[schemars(range(min = 1, max = 100000000))]
         pub steps: Option<u32>,
-        /// AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO.
+        /// AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and ORPO and 1e-5 for GRPO.
         #[schemars(range(min = 0, max = 1))]
         pub learning_rate: Option<f64>,
         /// How the rate changes after the warm-up.

@@ -20,7 +20,7 @@ fn invalid_specs_are_refused_with_their_field() {
 #[test]
 fn what_is_not_a_manifest_is_refused_without_showing_the_file() {
     assert!(refusal("").contains("holds 0 resources"));
-    assert!(refusal(&manifest("ORPOJob", "")).contains("use one of TrainingRun"));
+    assert!(refusal(&manifest("PPOJob", "")).contains("use one of TrainingRun"));
     let message = refusal("password: hush\nspec: [a\nb: }");
     assert!(message.contains("line") && !message.contains("hush"), "{message}");
 }
@@ -33,7 +33,11 @@ fn the_examples_are_valid() {
         .map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap())
         .collect();
     assert!(!examples.is_empty());
-    for text in examples.iter().map(String::as_str).chain([include_str!("../../../cli/src/demo/demo.yaml")]) {
+    for text in examples
+        .iter()
+        .map(String::as_str)
+        .chain([include_str!("../../../cli/src/demo/ver.yaml"), include_str!("../../../cli/src/demo/dpl.yaml")])
+    {
         read_manifest(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
     }
 }

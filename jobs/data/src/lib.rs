@@ -1,10 +1,13 @@
 //! One row type, and readers into it.
 
+mod answer;
+mod fields;
 mod file;
-mod number;
+mod published;
 mod record;
 mod row;
+mod values;
 
 pub use file::read_rows;
-pub use number::parse_number;
-pub use row::{Position, Problem, Row, is_image, option_letter};
+pub use row::{Notes, Position, Problem, Rejected, Row, Segment, Span, is_image, labelled, option_letter, yes_or_no};
+pub use values::{parse_number, parse_order, parse_time, parse_yes_or_no, spans_in};

@@ -1,6 +1,10 @@
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 const IMAGE_ENDINGS: [&str; 5] = ["bmp", "jpeg", "jpg", "png", "webp"];
+
+/// A start and an end, in seconds.
+pub type Span = [f64; 2];
 
 /// One question. Its JSON form is the project's own record format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -9,20 +13,69 @@ pub struct Row {
     pub id: String,
     /// A video, an image or a folder of frames, below the media root. None for a question in text alone.
     pub media: Option<String>,
+    #[serde(flatten)]
+    pub segment: Segment,
     #[serde(rename = "type")]
     pub problem: Problem,
+    /// For a caption, the caption.
     pub question: String,
     /// Each with its label, as in "A. red".
     pub options: Vec<String>,
-    /// For multiple choice, the option's letter.
+    /// For a choice, the option's letter.
     pub answer: String,
     pub reasoning: Option<String>,
     pub evidence: Vec<String>,
+    /// Where in the clip the answer is seen.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spans: Vec<Span>,
+    #[serde(flatten)]
+    pub rejected: Option<Rejected>,
+    #[serde(flatten)]
+    pub notes: Notes,
     #[serde(skip)]
     pub position: Position,
 }
 
-/// Where a record starts in its file, counted from 1. Many rows may share a line.
+/// The part of a video that a row is about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Segment {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<f64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reversed: bool,
+}
+
+/// The worse reply of a preference pair.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Rejected {
+    #[serde(rename = "rejected")]
+    pub answer: String,
+    #[serde(rename = "rejectedReasoning", skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<String>,
+}
+
+/// What a model never sees.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Notes {
+    /// Shared by rows that belong together, such as a true caption and a false one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pair: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub category: Option<String>,
+    /// Who made the labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<String>,
+    /// In a data job's output, which of its report's media roots the media is below.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root: Option<usize>,
+    /// For custom rewards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Value>,
+}
+
+/// Where a record starts in its file, counted from 1. Many records may share a line, and some give several rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub line: usize,
@@ -35,7 +88,7 @@ impl std::fmt::Display for Position {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Problem {
     #[serde(rename = "multiple choice")]
     Choice,
@@ -48,17 +101,76 @@ pub enum Problem {
     FreeForm,
     #[serde(rename = "regression")]
     Regression,
+    #[serde(rename = "temporal grounding")]
+    Grounding,
+    #[serde(rename = "grounded choice")]
+    GroundedChoice,
+    #[serde(rename = "reordering")]
+    Reordering,
+    /// Whether a caption is true of the clip.
+    #[serde(rename = "caption")]
+    Caption,
+    /// The answer says what the clip shows.
+    #[serde(rename = "description")]
+    Description,
 }
 
 impl Row {
+    /// The question of a description that has no other.
+    pub const DESCRIBE: &str = "Describe what happens in the video.";
+
     /// The options without their labels.
     pub fn option_texts(&self) -> impl Iterator<Item = &str> {
         self.options.iter().map(|option| option.split_once(". ").map_or(option.as_str(), |(_, text)| text))
     }
+
+    /// The answer as words, where it is a letter.
+    pub fn answer_text(&self) -> &str {
+        let mut options = self.option_texts().enumerate();
+        options
+            .find(|(index, _)| self.answer == option_letter(*index).to_string())
+            .map_or(&self.answer, |(_, text)| text)
+    }
+
+    pub fn is_true_caption(&self) -> bool {
+        self.problem == Problem::Caption && self.answer == yes_or_no(true)
+    }
+
+    /// A row about the same clip, with no question yet.
+    pub fn about_the_same_clip(&self, id: String) -> Self {
+        let notes = Notes { pair: None, ..self.notes.clone() };
+        Self { id, media: self.media.clone(), segment: self.segment, notes, position: self.position, ..Self::default() }
+    }
+
+    /// One of two captions of the same clip, which share `pair`.
+    pub fn caption(&self, pair: &str, text: &str, is_true: bool) -> Self {
+        let mut row = self.about_the_same_clip(format!("{pair}-{is_true}"));
+        row.notes.pair = Some(pair.into());
+        Self { problem: Problem::Caption, question: text.into(), answer: yes_or_no(is_true).into(), ..row }
+    }
+
+    /// The row as it would be if the worse reply were right. For a caption, that is by default the other verdict.
+    pub fn with_rejected_reply(&self) -> Option<Self> {
+        let other = || Rejected { answer: yes_or_no(!self.is_true_caption()).into(), reasoning: None };
+        let Rejected { answer, reasoning } = self.rejected.clone().or((self.problem == Problem::Caption).then(other))?;
+        Some(Self { answer, reasoning, ..self.clone() })
+    }
+}
+
+pub fn yes_or_no(yes: bool) -> &'static str {
+    if yes { "Yes" } else { "No" }
 }
 
 pub fn option_letter(index: usize) -> char {
     char::from(b'A' + index as u8)
+}
+
+pub fn labelled<S: AsRef<str>>(options: impl IntoIterator<Item = S>) -> Vec<String> {
+    options
+        .into_iter()
+        .enumerate()
+        .map(|(index, text)| format!("{}. {}", option_letter(index), text.as_ref()))
+        .collect()
 }
 
 /// By the name's ending.

@@ -26,6 +26,7 @@ fn a_video_r1_record_becomes_a_row() {
         reasoning: Some("Count them.".into()),
         evidence: vec!["Many.".into()],
         position: Position { line: 1, row: 1 },
+        ..Row::default()
     };
     assert_eq!(read(json!([record])), Ok(vec![expected]));
 }
@@ -76,6 +77,14 @@ fn what_cannot_be_read_is_named_with_its_line() {
         (r#"{"question": "q", "answer": "a", "evidence": "one"}"#, "must be a list"),
         (r#"{"question": "q",}"#, "JSON array or JSON Lines"),
         (r#"{"question": "q", "answer": "A", "Choices": ["a"]}"#, "rename it to `options`"),
+        (r#"{"question": "q", "answer": "a", "media": "a.mp4", "start": 3, "end": "0:02"}"#, "later than `start`"),
+        (r#"{"question": "q", "answer": "a", "media": "a.png", "reversed": true}"#, "need a video"),
+        (r#"{"question": "q", "answer": "4 to 2", "type": "temporal grounding"}"#, "not one span"),
+        (r#"{"question": "q", "answer": "A, A", "options": ["a", "b"], "type": "reordering"}"#, "not an order"),
+        (r#"{"question": "q", "answer": "A", "options": ["a"], "type": "grounded choice"}"#, "needs `spans`"),
+        (r#"{"question": "q", "chosen": "a", "rejected": "a"}"#, "same as the chosen"),
+        (r#"{"caption": "c", "answer": "maybe"}"#, "write Yes or No"),
+        (r#"{"positive": "c"}"#, "no `negative`"),
         ("7", "must be a JSON object"),
     ];
     for (record, words) in cases {
@@ -84,4 +93,43 @@ fn what_cannot_be_read_is_named_with_its_line() {
     }
     assert!(read(" ").unwrap_err().contains("no rows"));
     assert!(read_rows("d.json", b"\n\xe9").unwrap_err().message.contains("line 2: this is not UTF-8"));
+}
+
+fn shown(rows: &[Row], fields: &[&str]) -> Value {
+    rows.iter().map(|row| fields.iter().map(|&name| json!(row)[name].take()).collect::<Value>()).collect()
+}
+
+#[test]
+fn pairs_preferences_and_descriptions_read_back_as_they_are_written() {
+    let rows = read(json!([
+        {"media": "a.mp4", "start": "1:05", "end": 70, "positive": "A cat.", "negative": "A dog.", "metadata": {"k": null}},
+        {"media": "a.mp4", "reversed": true, "caption": "A cat."},
+        {"question": "Q?", "chosen": "<think>So.</think><answer>Red</answer>", "rejected": "<think>Eh.</think> Blue"},
+    ]))
+    .unwrap();
+    let expected = json!([
+        ["caption", "A cat.", "Yes", 65.0, "1", null],
+        ["caption", "A dog.", "No", 65.0, "1", null],
+        ["description", Row::DESCRIBE, "A cat.", null, null, null],
+        ["free-form", "Q?", "Red", null, null, "Eh."],
+    ]);
+    assert_eq!(shown(&rows, &["type", "question", "answer", "start", "pair", "rejectedReasoning"]), expected);
+    assert_eq!(json!(read(json!(rows)).unwrap()), json!(rows));
+}
+
+#[test]
+fn published_files_become_rows() {
+    let rows = read(
+        r#"{"v_z": {"duration": 9, "timestamps": [[0, 4.5], [7, 6]], "sentences": [" Up. ", "Slip."]},
+        "1": {"reverse": true, "forward_captions": ["In."], "reverse_captions": ["Out."]}}"#,
+    );
+    let expected = json!([["v_z", "Up.", 4.5, null], ["1", "In.", null, null], ["1", "Out.", null, true]]);
+    assert_eq!(shown(&rows.unwrap(), &["media", "answer", "end", "reversed"]), expected);
+    assert!(read(r#"{"../v": {"timestamps": []}}"#).unwrap_err().contains("leaves the media root"));
+
+    let haven = |question, answer, form| json!({"Question": question, "Answer": answer, "Form": form, "Video Path": "C1", "End": "0:40"});
+    let rows =
+        read(json!([haven("What? A. Tea. B. Rum.", "B", "Multiple-choice"), haven("Wet?", "No", "Binary-choice")]));
+    let expected = json!([["What?", ["A. Tea", "B. Rum"], "B", null], ["Wet?", ["A. Yes", "B. No"], "B", null]]);
+    assert_eq!(shown(&rows.unwrap(), &["question", "options", "answer", "end"]), expected);
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Prediction;
+use crate::judging::judging;
 
 const VERSION: u32 = 1;
 /// Raise this when the same reply would be marked differently.
@@ -21,6 +22,8 @@ pub struct Protocol {
     /// Each benchmark's file and its hash.
     pub data: Vec<(String, String)>,
     pub video: Video,
+    /// Those that the manifest replaced.
+    pub templates: Value,
     pub seed: u32,
     pub arithmetic: &'static str,
 }
@@ -35,6 +38,9 @@ struct Score {
     unparsed: usize,
     truncated: usize,
     well_formed: usize,
+    /// For a benchmark with captions.
+    #[serde(skip_serializing_if = "Metrics::is_empty")]
+    judging: Metrics,
 }
 
 fn score(predictions: &[Prediction], benchmark: usize, prompt: PromptStyle) -> Score {
@@ -47,6 +53,7 @@ fn score(predictions: &[Prediction], benchmark: usize, prompt: PromptStyle) -> S
         unparsed: count(|one| one.prediction.is_none()),
         truncated: count(|one| one.truncated),
         well_formed: count(|one| one.well_formed),
+        judging: judging(&own),
     }
 }
 
@@ -65,6 +72,10 @@ pub fn write_report(folder: &Path, spec: &Eval, protocol: &Protocol, predictions
     let headline =
         [("score", mean(0)), ("total", first(|score| score.total)), ("unparsed", first(|score| score.unparsed))];
     metrics.extend(headline.map(|(name, value)| (name.to_owned(), value)));
+    for name in scores.iter().flat_map(|scores| scores[0].judging.keys()) {
+        let values: Vec<_> = scores.iter().filter_map(|scores| scores[0].judging.get(name)).collect();
+        metrics.insert(name.clone(), values.iter().copied().sum::<f64>() / values.len() as f64);
+    }
 
     let benchmarks = spec.benchmarks.iter().zip(&protocol.data).zip(&scores);
     let benchmarks = benchmarks.map(|((benchmark, (uri, hash)), scores)| json!({"name": benchmark.name, "uri": uri, "hash": hash, "scores": scores}));
@@ -80,6 +91,7 @@ pub fn write_report(folder: &Path, spec: &Eval, protocol: &Protocol, predictions
             "video": to_json(&protocol.video),
             "sampling": sampling,
             "prompts": spec.prompts,
+            "templates": protocol.templates,
             "seed": protocol.seed,
             "arithmetic": protocol.arithmetic,
             "parserVersion": PARSER_VERSION,

@@ -7,17 +7,33 @@ use std::time::Instant;
 
 use reelproof_data::Row;
 use reelproof_model::{BaseName, ModelError};
+use reelproof_scoring::Prompts;
 use reelproof_spec::{Common, Failure, Metrics, Progress, Reason, Report, Result};
 use reelproof_store::Cache;
 
-use crate::{Media, model_failure};
+use crate::{Loaded, Media, MediaRoot, Viewer, model_failure};
 
 pub struct Inputs {
     pub common: Common,
-    pub model: ModelFiles,
+    pub prompts: Prompts,
     /// The rows of every data entry or benchmark, in order.
     pub examples: Vec<Example>,
+    /// Those of all entries. Each row with media has the index of its own.
+    pub roots: Vec<MediaRoot>,
     pub cache: Cache,
+}
+
+impl Inputs {
+    pub fn viewer<'a>(&'a self, Loaded { model, base_id, .. }: &'a Loaded, frozen_tower: bool) -> Viewer<'a> {
+        Viewer {
+            model,
+            base_id,
+            frozen_tower,
+            video: self.common.video(),
+            seed: self.common.seed(),
+            cache: &self.cache,
+        }
+    }
 }
 
 pub struct ModelFiles {
@@ -54,7 +70,7 @@ impl Example {
 
     /// Equal for rows about one clip.
     pub fn clip(&self) -> Option<String> {
-        self.media.as_ref().map(|media| media.place.uri())
+        self.media.as_ref().map(Media::id)
     }
 }
 

@@ -1,16 +1,14 @@
-//! What a job computes on: its model, its rows with their media, and its judge.
+//! What a job computes on: its models, and its rows with their media.
 
 mod clips;
 mod inputs;
-mod judge;
 mod loaded;
 mod media;
 
-pub use clips::Clips;
+pub use clips::{Clips, Viewer};
 pub use inputs::{Example, Inputs, ModelFiles, Tracker};
-pub use judge::ModelJudge;
 pub use loaded::{Loaded, caller_error, first_line, media_failure, model_failure, pixel_budget, precision, sampler};
-pub use media::{Media, MediaFiles};
+pub use media::{Media, MediaFiles, MediaRoot};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 

@@ -1,7 +1,7 @@
 //! Joins specs and failures to the model and media crates, which know neither.
 
 use reelproof_media::MediaError;
-use reelproof_model::{Adapter, Model, ModelError, Ops, PixelBudget, Sampler};
+use reelproof_model::{Adapter, BaseName, Model, ModelError, Ops, PixelBudget, Sampler};
 use reelproof_spec::{Failure, Precision, Reason, Result, Sampling, Video};
 
 use crate::ModelFiles;
@@ -9,18 +9,21 @@ use crate::ModelFiles;
 pub struct Loaded {
     pub model: Model,
     pub adapter: Option<Adapter>,
+    pub base_id: String,
+    pub base_name: BaseName,
 }
 
 impl Loaded {
     pub fn new(files: &ModelFiles, ops: Ops) -> Result<Self> {
         let model = Model::open(&files.base, ops).map_err(model_failure)?;
         let adapter = files.adapter.as_ref().map(|folder| Adapter::load(folder, &model));
-        Ok(Self { adapter: adapter.transpose().map_err(model_failure)?, model })
+        let (base_id, base_name) = (files.base_id.clone(), files.base_name.clone());
+        Ok(Self { adapter: adapter.transpose().map_err(model_failure)?, model, base_id, base_name })
     }
 
     /// The same model, with any adapter in its own weights.
     pub fn merged(self) -> Self {
-        Self { model: self.adapter.into_iter().fold(self.model, Model::merged_with), adapter: None }
+        Self { model: self.adapter.into_iter().fold(self.model, Model::merged_with), adapter: None, ..self }
     }
 }
 
@@ -75,7 +78,7 @@ pub fn model_failure(error: impl Into<ModelError>) -> Failure {
 pub fn media_failure(error: MediaError) -> Failure {
     let reason = match error {
         MediaError::NoFfmpeg(..) => Reason::FfmpegMissing,
-        MediaError::Unreadable(_) => Reason::InvalidData,
+        MediaError::Unreadable(_) | MediaError::PastTheEnd { .. } => Reason::InvalidData,
         MediaError::Scratch(_) => Reason::StorageUnavailable,
     };
     reason.because(error)

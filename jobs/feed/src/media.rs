@@ -1,20 +1,38 @@
 //! A row's media in storage: a video, an image, or a folder of frames.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use reelproof_data::is_image;
-use reelproof_media::{Clip, FrameCount, Spacing, choose_in_folder, read_image, read_video};
-use reelproof_spec::{Result, Video};
-use reelproof_store::{Place, Stamp};
+use rand::seq::SliceRandom;
+use reelproof_data::{Segment, is_image};
+use reelproof_media::{Clip, Cut, Frame, FrameCount, MediaError, Spacing, Timeline, VideoFile, read_image};
+use reelproof_spec::{Failure, Reference, Result, Video};
+use reelproof_store::{LocalFile, Place, Stamp};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use crate::media_failure;
+use crate::{media_failure, rng};
 
 const DEFAULT_FRAME_RATE: f64 = 2.0;
 
+/// A folder that rows' media are below.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MediaRoot {
+    pub uri: Reference,
+    pub frame_rate: Option<f64>,
+}
+
+type Opened = Arc<(VideoFile, LocalFile)>;
+
+#[derive(Clone)]
 pub struct Media {
     pub place: Place,
     pub files: MediaFiles,
+    /// The path below its root, which decides how its frames are shuffled.
+    pub name: String,
+    pub cut: Cut,
+    /// Shared with the parts that are cut from it.
+    opened: Option<Arc<OnceLock<Result<Opened>>>>,
 }
 
 /// Media is too large to hash, so it is known by its stamps.
@@ -52,10 +70,29 @@ impl MediaFiles {
 }
 
 impl Media {
+    pub fn new(place: Place, files: MediaFiles, name: &str, Segment { start, end, reversed }: Segment) -> Self {
+        Self { place, files, name: name.into(), cut: Cut { start: start.unwrap_or(0.0), end, reversed }, opened: None }
+    }
+
     /// For a command that is given one clip.
     pub fn at(place: Place) -> Result<Self> {
         let files = MediaFiles::find(&place, None)?.map_or_else(|| place.stamp().map(MediaFiles::One), Ok)?;
-        Ok(Self { place, files })
+        Ok(Self::new(place, files, "", Segment::default()))
+    }
+
+    /// A copy that is fetched and listed once for all its parts, and stays on the disk as long as any of them does.
+    pub fn kept_open(&self) -> Self {
+        Self { opened: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// A span of this clip, which lasts `duration`. A span of no length is a still.
+    pub fn part(&self, span: [f64; 2], duration: f64) -> Self {
+        Self { cut: self.cut.part(span, duration), ..self.clone() }
+    }
+
+    /// Equal for equal clips.
+    pub fn id(&self) -> String {
+        json!([self.place.uri(), self.cut]).to_string()
     }
 
     pub fn is_image(&self) -> bool {
@@ -66,27 +103,67 @@ impl Media {
         matches!(self.files, MediaFiles::One(_)) && !self.is_image()
     }
 
-    pub fn read(&self, video: &Video, spacing: Spacing) -> Result<Clip> {
-        self.read_count(FrameCount::PerSecond { fps: video.fps(), most: video.max_frames() }, spacing)
+    fn failure(&self, error: MediaError) -> Failure {
+        media_failure(error).at(self.place.uri())
+    }
+
+    fn open(&self, stamp: &Stamp) -> Result<Opened> {
+        let open = || {
+            let file = self.place.fetch(Some(stamp))?;
+            Ok(Arc::new((VideoFile::open(file.path()).map_err(|error| self.failure(error))?, file)))
+        };
+        self.opened.as_ref().map_or_else(open, |opened| opened.get_or_init(open).clone())
+    }
+
+    /// The times of the frames that [`Self::read`] would give of a video. None is decoded.
+    pub fn timeline(&self, video: &Video, spacing: Spacing) -> Result<Timeline> {
+        self.choose(frame_count(video), spacing).map(|(_, timeline)| timeline)
+    }
+
+    fn choose(&self, count: FrameCount, spacing: Spacing) -> Result<(Vec<usize>, Timeline)> {
+        let chosen = match &self.files {
+            MediaFiles::One(stamp) => self.cut.choose(&self.open(stamp)?.0.timeline, count, spacing),
+            MediaFiles::Frames { rate, images } => {
+                let seconds = (0..images.len()).map(|index| index as f64 / rate).collect();
+                self.cut.choose(&Timeline { seconds, duration: images.len() as f64 / rate }, count, spacing)
+            }
+        };
+        chosen.map_err(|error| self.failure(error))
+    }
+
+    /// `seed` matters only to shuffled frames.
+    pub fn read(&self, video: &Video, spacing: Spacing, seed: u32) -> Result<Clip> {
+        let mut clip = self.read_count(frame_count(video), spacing)?;
+        if video.shuffle == Some(true) {
+            clip.frames.shuffle(&mut rng(seed, &format!("frames of {}", self.name), &[]));
+        }
+        Ok(clip)
     }
 
     pub fn read_count(&self, count: FrameCount, spacing: Spacing) -> Result<Clip> {
-        let read = |place: &Place, stamp: &Stamp| {
-            let file = place.fetch(Some(stamp))?;
-            let clip =
-                if self.needs_ffmpeg() { read_video(file.path(), count, spacing) } else { read_image(file.path()) };
-            clip.map_err(|error| media_failure(error).at(place.uri()))
+        let image = |place: &Place, stamp: &Stamp| -> Result<Frame> {
+            read_image(place.fetch(Some(stamp))?.path()).map_err(|error| media_failure(error).at(place.uri()))
         };
-        match &self.files {
-            MediaFiles::One(stamp) => read(&self.place, stamp),
-            MediaFiles::Frames { rate, images } => {
-                let ((chosen, timeline), mut frames) =
-                    (choose_in_folder(images.len(), *rate, count, spacing), Vec::new());
-                for (name, stamp) in chosen.into_iter().map(|index| &images[index]) {
-                    frames.extend(read(&self.place.join(name), stamp)?.frames);
-                }
-                Ok(Clip { frames, timeline: Some(timeline) })
+        let kept = if self.opened.is_some() { self } else { &self.kept_open() };
+        let (mut frames, timeline) = match &self.files {
+            MediaFiles::One(stamp) if self.is_image() => (vec![image(&self.place, stamp)?], None),
+            MediaFiles::One(stamp) => {
+                let (chosen, timeline) = kept.choose(count, spacing)?;
+                (kept.open(stamp)?.0.decode(&chosen).map_err(|error| self.failure(error))?, Some(timeline))
             }
+            MediaFiles::Frames { images, .. } => {
+                let (chosen, timeline) = self.choose(count, spacing)?;
+                let read = |&index: &usize| image(&self.place.join(&images[index].0), &images[index].1);
+                (chosen.iter().map(read).collect::<Result<_>>()?, Some(timeline))
+            }
+        };
+        if self.cut.reversed {
+            frames.reverse();
         }
+        Ok(Clip { frames, timeline: timeline.filter(|_| !self.cut.is_still()) })
     }
+}
+
+fn frame_count(video: &Video) -> FrameCount {
+    FrameCount::PerSecond { fps: video.fps(), most: video.max_frames() }
 }

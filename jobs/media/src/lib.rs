@@ -1,13 +1,15 @@
 //! Probing, frame sampling, decoding and resizing.
 
+mod cut;
 mod decode;
 mod ffmpeg;
 mod probe;
 mod resize;
 mod sampling;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+pub use cut::Cut;
 pub use fast_image_resize::FilterType as Filter;
 pub use ffmpeg::check_installed;
 pub use image::RgbImage as Frame;
@@ -21,6 +23,8 @@ pub enum MediaError {
     NoFfmpeg(&'static str, std::io::Error),
     #[error("{0}. Check that the file is a whole video or image, or convert it to MP4 or PNG")]
     Unreadable(String),
+    #[error("the segment starts at {start} s, but the video ends at {duration} s; correct the row's `start`")]
+    PastTheEnd { start: f64, duration: f64 },
     #[error("cannot use a temporary file: {0}")]
     Scratch(#[from] std::io::Error),
 }
@@ -40,23 +44,27 @@ pub struct Clip {
     pub timeline: Option<Timeline>,
 }
 
-pub fn read_video(path: &Path, count: FrameCount, spacing: Spacing) -> Result<Clip, MediaError> {
-    let stream = probe::probe(path)?;
-    let chosen = sampling::choose(count, spacing, stream.frames.len(), stream.duration);
-    let seconds = chosen.iter().map(|&index| stream.seconds(index)).collect();
-    let frames = decode::decode(path, &stream, &chosen)?;
-    Ok(Clip { frames, timeline: Some(Timeline { seconds, duration: stream.duration }) })
+/// A video whose frames have been listed, so that any part of it can be read.
+pub struct VideoFile {
+    path: PathBuf,
+    stream: probe::Stream,
+    pub timeline: Timeline,
 }
 
-/// Which of a folder's images to read, and when they are shown.
-pub fn choose_in_folder(images: usize, rate: f64, count: FrameCount, spacing: Spacing) -> (Vec<usize>, Timeline) {
-    let duration = images as f64 / rate;
-    let chosen = sampling::choose(count, spacing, images, duration);
-    let seconds = chosen.iter().map(|&index| index as f64 / rate).collect();
-    (chosen, Timeline { seconds, duration })
+impl VideoFile {
+    pub fn open(path: &Path) -> Result<Self, MediaError> {
+        let stream = probe::probe(path)?;
+        let seconds = (0..stream.frames.len()).map(|index| stream.seconds(index)).collect();
+        Ok(Self { path: path.to_owned(), timeline: Timeline { seconds, duration: stream.duration }, stream })
+    }
+
+    /// The frames with these indices, which rise.
+    pub fn decode(&self, frames: &[usize]) -> Result<Vec<Frame>, MediaError> {
+        decode::decode(&self.path, &self.stream, frames)
+    }
 }
 
-pub fn read_image(path: &Path) -> Result<Clip, MediaError> {
+pub fn read_image(path: &Path) -> Result<Frame, MediaError> {
     use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Limits};
     let read = || -> ImageResult<Frame> {
         let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
@@ -66,6 +74,5 @@ pub fn read_image(path: &Path) -> Result<Clip, MediaError> {
         image.apply_orientation(orientation);
         Ok(image.into_rgb8())
     };
-    let frame = read().map_err(|error| MediaError::Unreadable(error.to_string()))?;
-    Ok(Clip { frames: vec![frame], timeline: None })
+    read().map_err(|error| MediaError::Unreadable(error.to_string()))
 }

@@ -34,7 +34,7 @@ impl Stream {
     }
 }
 
-fn round_to_microseconds(seconds: f64) -> f64 {
+pub fn round_to_microseconds(seconds: f64) -> f64 {
     (seconds * 1e6).round() / 1e6
 }
 

@@ -3,7 +3,13 @@
 use std::path::Path;
 use std::process::Command;
 
-use reelproof_media::{FrameCount, Spacing, read_video};
+use reelproof_media::{Clip, Cut, FrameCount, MediaError, Spacing, VideoFile};
+
+fn read_video(path: &Path, count: FrameCount, spacing: Spacing) -> Result<Clip, MediaError> {
+    let video = VideoFile::open(path)?;
+    let (chosen, timeline) = Cut::default().choose(&video.timeline, count, spacing)?;
+    Ok(Clip { frames: video.decode(&chosen)?, timeline: Some(timeline) })
+}
 
 fn ffmpeg(folder: &Path, arguments: &str) -> Vec<u8> {
     let output =

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod architecture;
+mod batch;
 mod chat;
 mod error;
 mod export;
@@ -24,6 +25,7 @@ mod writer;
 
 pub use adapter::Adapter;
 pub use architecture::Architecture;
+pub use batch::{Batch, Fork};
 pub use chat::Chat;
 pub use error::{ModelError, Result};
 pub use files::TensorFiles;

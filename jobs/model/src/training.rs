@@ -42,22 +42,33 @@ impl TrainingPass<'_> {
     /// Hands `sink` the loss's gradient. `slopes` gets a reply's index and the log-probabilities of its tokens,
     /// and returns the loss's derivative with respect to each.
     pub fn backward(
-        mut self,
+        self,
         replies: &[&[u32]],
         softmax: Softmax,
         mut slopes: impl FnMut(usize, &[f32]) -> Vec<f32> + Send,
         sink: &mut dyn Sink,
     ) -> Result<()> {
+        let (batches, mut indices) = (self.policy.batches(replies), 0..);
+        let of_each = |replies: &[&[f32]]| {
+            replies.iter().zip(&mut indices).flat_map(|(log_probs, index)| slopes(index, log_probs)).collect()
+        };
+        self.backward_in(batches, softmax, of_each, sink)
+    }
+
+    /// For a loss that compares replies. Each micro-batch's replies go to `slopes` together, which returns the
+    /// derivatives end to end.
+    pub fn backward_in<'r>(
+        mut self,
+        micro_batches: impl Iterator<Item = &'r [&'r [u32]]> + Send,
+        softmax: Softmax,
+        mut slopes: impl FnMut(&[&[f32]]) -> Vec<f32> + Send,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         let policy = self.policy;
         policy.decoder.ops.in_pool(|| {
-            let (mut waiting, mut of_ends, mut indices) = (Vec::new(), Gradients::default(), 0..);
-            for replies in policy.batches(replies) {
-                let slopes = |flat: &[f32]| {
-                    by_reply(flat, replies)
-                        .zip(&mut indices)
-                        .flat_map(|(log_probs, index)| slopes(index, log_probs))
-                        .collect()
-                };
+            let (mut waiting, mut of_ends) = (Vec::new(), Gradients::default());
+            for replies in micro_batches {
+                let slopes = |flat: &[f32]| slopes(&Vec::from_iter(by_reply(flat, replies)));
                 waiting.extend(self.start_back(replies, softmax, slopes, &mut of_ends)?);
                 if policy.lora.is_some() {
                     self.walk(&mut std::mem::take(&mut waiting), false, sink)?;

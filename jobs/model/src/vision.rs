@@ -26,6 +26,13 @@ pub struct Visual {
     pub content: Content,
 }
 
+impl Visual {
+    /// None for an image.
+    pub fn duration(&self) -> Option<f64> {
+        self.layout.timeline.as_ref().map(|timeline| timeline.duration)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
     /// Slices of time, and tokens down and across.

@@ -3,18 +3,25 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use reelproof_data::{Row, option_letter, parse_number};
+use reelproof_data::{Problem, Row, option_letter, parse_number};
 use regex::Regex;
 
 const TAGS: [&str; 4] = ["<think>", "</think>", "<answer>", "</answer>"];
 
-fn pattern(source: &str) -> Regex {
+pub fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is a constant")
 }
 
-/// One think block and then one answer block, with only white space around them.
-pub fn is_well_formed(reply: &str) -> bool {
+/// A reply to a grounded choice without its closing glue block, and what that holds.
+pub fn split_glue<'a>(row: &Row, reply: &'a str) -> (&'a str, Option<&'a str>) {
+    let block = reply.trim_end().strip_suffix("</glue>").and_then(|rest| rest.rsplit_once("<glue>"));
+    block.filter(|_| row.problem == Problem::GroundedChoice).map_or((reply, None), |(rest, glue)| (rest, Some(glue)))
+}
+
+/// One think block, one answer block and any glue block, with only white space around them.
+pub fn is_well_formed(row: &Row, reply: &str) -> bool {
     static LAYOUT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)^<think>.*</think>\s*<answer>.*</answer>$"));
+    let (reply, _) = split_glue(row, reply);
     LAYOUT.is_match(reply.trim()) && TAGS.iter().all(|tag| reply.matches(tag).count() == 1)
 }
 
@@ -34,6 +41,15 @@ pub fn answer_of(reply: &str, block_required: bool) -> Option<&str> {
         (None, None) => reply,
     };
     Some(answer.trim()).filter(|answer| !answer.is_empty())
+}
+
+/// A judge's verdict alone, after any reasoning of its own. Anything else is no verdict.
+pub fn verdict_in(reply: &str) -> Option<bool> {
+    match bare(answer_of(reply, false)?).as_str() {
+        "1" | "yes" => Some(true),
+        "0" | "no" => Some(false),
+        _ => None,
+    }
 }
 
 /// Lower case, without surrounding punctuation.

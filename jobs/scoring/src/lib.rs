@@ -1,16 +1,16 @@
-//! Prompts, answer parsing, metrics, rewards and judges, shared by training and evaluation.
+//! Prompts, answer parsing and the arithmetic of rewards, shared by training, evaluation and data jobs. No I/O.
 
 mod accuracy;
 mod answer;
-mod endpoint;
-mod judge;
 mod overlap;
 mod prompt;
 mod rewards;
+mod spans;
+mod templates;
+mod units;
 
-pub use accuracy::{Marked, mark};
-pub use answer::{is_well_formed, reasoning_of};
-pub use endpoint::EndpointJudge;
-pub use judge::{Judge, Verdict, judge_prompt};
-pub use prompt::{question_text, target_text};
-pub use rewards::{Reply, Terms, advantages, score_group};
+pub use accuracy::{Marked, agreement, mark};
+pub use answer::{answer_of, is_well_formed, reasoning_of, verdict_in};
+pub use prompt::{Prompts, target_text};
+pub use rewards::{Group, Reply, Terms, advantages};
+pub use units::{Perception, Unit};

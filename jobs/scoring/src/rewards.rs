@@ -1,101 +1,97 @@
-//! The rewards of a group of replies, and their advantages.
+//! The rewards of a group of replies, term by term, and their advantages.
+
+use std::collections::BTreeMap;
 
 use reelproof_data::Row;
-use reelproof_spec::{PromptStyle, Result, Rewards};
+use reelproof_spec::{Grpo, PromptStyle};
 use serde::{Deserialize, Serialize};
 
-use crate::{Judge, Verdict, is_well_formed, judge_prompt, mark, reasoning_of};
+use crate::{Perception, is_well_formed, mark};
 
 /// An answer with more accuracy than this is correct, as in Video-R1.
 const CORRECT_ABOVE: f64 = 0.1;
 
+#[derive(Clone)]
 pub struct Reply {
     pub text: String,
     /// With the stop token.
     pub tokens: usize,
 }
 
+/// The replies to one row.
+pub struct Group<'a> {
+    pub row: &'a Row,
+    pub style: PromptStyle,
+    /// Of the row's clip, if it is a video.
+    pub duration: Option<f64>,
+    pub replies: Vec<Reply>,
+}
+
 /// One reply's terms before their weights, and their weighted sum.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Terms {
-    pub accuracy: f64,
-    pub format: f64,
-    pub length: f64,
-    pub visual_evidence: f64,
-    /// None if the judge wasn't asked.
-    pub verdict: Option<Verdict>,
+    pub values: BTreeMap<String, f64>,
     pub total: f64,
 }
 
 impl Terms {
-    fn correct(&self) -> bool {
-        self.accuracy > CORRECT_ABOVE
+    pub fn add(&mut self, name: &str, weight: f64, value: f64) {
+        self.values.insert(name.into(), value);
+        self.total += weight * value;
+    }
+
+    pub fn accuracy(&self) -> f64 {
+        self.values.get("accuracy").copied().unwrap_or(0.0)
+    }
+
+    pub fn is_correct(&self) -> bool {
+        self.accuracy() > CORRECT_ABOVE
     }
 }
 
-pub fn score_group(
-    row: &Row,
-    style: PromptStyle,
-    replies: &[Reply],
-    rewards: &Rewards,
-    judge: Option<&dyn Judge>,
-) -> Result<Vec<Terms>> {
-    let own_terms = |reply: &Reply| Terms {
-        accuracy: mark(row, &reply.text, style == PromptStyle::Cot).accuracy,
-        format: f64::from(is_well_formed(&reply.text)),
-        ..Terms::default()
-    };
-    let mut group: Vec<Terms> = replies.iter().map(own_terms).collect();
-    if let Some(judge) = judge {
-        ask_about_correct_replies(judge, row, replies, &mut group)?;
+impl Group<'_> {
+    pub fn perception(&self, reply: &Reply) -> Perception {
+        self.duration.map(|duration| Perception::of(&reply.text, duration)).unwrap_or_default()
     }
-    // One missing verdict voids the term for the group: any value in its place would favour someone.
-    let all_judged = group.iter().all(|terms| !matches!(terms.verdict, Some(Err(_))));
-    let several_correct = group.iter().filter(|terms| terms.correct()).count() >= 2;
-    for (terms, reply) in group.iter_mut().zip(replies) {
-        let in_window = rewards
-            .length
-            .as_ref()
-            .is_some_and(|length| (length.min_tokens..=length.max_tokens).contains(&(reply.tokens as u32)));
-        terms.length = f64::from(several_correct && terms.correct() && in_window);
-        terms.visual_evidence = f64::from(all_judged && terms.verdict == Some(Ok(true)));
-        terms.total = rewards.accuracy.weight * terms.accuracy
-            + rewards.format.weight * terms.format
-            + rewards.length.as_ref().map_or(0.0, |length| length.weight * terms.length)
-            + rewards.visual_evidence.as_ref().map_or(0.0, |evidence| evidence.weight * terms.visual_evidence);
+
+    /// By the rule of the row's type.
+    pub fn accuracies(&self) -> Vec<f64> {
+        self.replies.iter().map(|reply| mark(self.row, &reply.text, self.style.reasons()).accuracy).collect()
     }
-    Ok(group)
+
+    /// The terms that need no one's opinion, given each reply's accuracy.
+    pub fn own_terms(&self, Grpo { rewards, sampling, .. }: &Grpo, accuracies: &[f64]) -> Vec<Terms> {
+        let several_correct = accuracies.iter().filter(|&&accuracy| accuracy > CORRECT_ABOVE).count() >= 2;
+        let wants_units = self.duration.is_some() && (self.style == PromptStyle::Dpl || rewards.read_units());
+        let terms = |(reply, &accuracy): (&Reply, &f64)| {
+            let (mut terms, tokens) = (Terms::default(), reply.tokens as u32);
+            terms.add("accuracy", rewards.accuracy.weight, accuracy);
+            let share = if wants_units { rewards.format.units_share } else { 0.0 };
+            let layout = (1.0 - share) * f64::from(is_well_formed(self.row, &reply.text));
+            terms.add("format", rewards.format.weight, layout + share * f64::from(self.perception(reply).is_sound()));
+            if let Some(length) = &rewards.length {
+                let in_window = (length.min_tokens..=length.max_tokens).contains(&tokens);
+                terms.add("length", length.weight, f64::from(several_correct && terms.is_correct() && in_window));
+            }
+            if let Some(overlong) = &rewards.overlong {
+                let most = f64::from(sampling.max_new_tokens);
+                let zone = overlong.tokens.map_or(most / 5.0, f64::from);
+                terms.add("overlong", overlong.weight, ((most - zone - f64::from(tokens)) / zone).min(0.0));
+            }
+            terms
+        };
+        self.replies.iter().zip(accuracies).map(terms).collect()
+    }
 }
 
-/// Equal reasonings are judged once, and an empty one uses no evidence.
-fn ask_about_correct_replies(judge: &dyn Judge, row: &Row, replies: &[Reply], group: &mut [Terms]) -> Result<()> {
-    let prompt = |(reply, terms): (&Reply, &Terms)| {
-        Some(reasoning_of(&reply.text))
-            .filter(|text| terms.correct() && !text.is_empty())
-            .map(|text| judge_prompt(row, &text))
-    };
-    let prompts: Vec<Option<String>> = replies.iter().zip(&*group).map(prompt).collect();
-    let mut distinct: Vec<String> = prompts.iter().flatten().cloned().collect();
-    distinct.sort();
-    distinct.dedup();
-    if distinct.is_empty() {
-        return Ok(());
-    }
-    let verdicts = judge.verdicts(&distinct)?;
-    for (terms, prompt) in group.iter_mut().zip(prompts) {
-        terms.verdict =
-            prompt.and_then(|prompt| distinct.binary_search(&prompt).ok()).map(|index| verdicts[index].clone());
-    }
-    Ok(())
-}
-
-/// Each reward's distance from the group's mean, in unbiased standard deviations. Exactly zero for equal rewards.
-pub fn advantages(rewards: &[f64]) -> Vec<f64> {
+/// Each reward's distance from the group's mean, if `scaled` in unbiased standard deviations. Exactly zero for equal
+/// rewards.
+pub fn advantages(rewards: &[f64], scaled: bool) -> Vec<f64> {
     if rewards.iter().all(|&reward| reward == rewards[0]) {
         return vec![0.0; rewards.len()];
     }
     let count = rewards.len() as f64;
     let mean = rewards.iter().sum::<f64>() / count;
     let deviation = (rewards.iter().map(|reward| (reward - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
-    rewards.iter().map(|reward| (reward - mean) / (deviation + 1e-4)).collect()
+    rewards.iter().map(|reward| (reward - mean) / if scaled { deviation + 1e-4 } else { 1.0 }).collect()
 }

@@ -68,6 +68,12 @@ impl Access {
         }
     }
 
+    /// Whether a reference is to a job's output in this job's storage.
+    pub fn is_in_storage(&self, reference: &Reference) -> bool {
+        let outputs = |storage: &Storage| format!("{}/outputs/", storage.uri.0.trim_end_matches('/'));
+        self.storage.as_ref().is_some_and(|storage| reference.0.starts_with(&outputs(storage)))
+    }
+
     pub fn open(&self, reference: &Reference) -> Result<Place> {
         self.open_for(&Source::default(), reference)
     }

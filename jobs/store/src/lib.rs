@@ -1,6 +1,7 @@
 //! Local, S3 and hub storage behind one type; commits, checkpoints and caches.
 
 mod access;
+mod at_once;
 mod cache;
 mod checkpoints;
 mod commit;
@@ -11,6 +12,7 @@ mod place;
 mod s3;
 
 pub use access::{Access, Secrets};
+pub use at_once::at_once;
 pub use cache::Cache;
 pub use checkpoints::{Checkpoints, Downloaded};
 pub use commit::{Commit, Part};

@@ -36,8 +36,7 @@ impl Bucket {
             Result::Ok(CompletedPart::builder().part_number(number).set_e_tag(sent.e_tag).build())
         };
         let starts = (0..size).step_by(length as usize).zip(1..);
-        let parts: Result<Vec<_>> =
-            stream::iter(starts).map(send).buffered(PARTS_AT_ONCE).try_collect().await;
+        let parts: Result<Vec<_>> = stream::iter(starts).map(send).buffered(PARTS_AT_ONCE).try_collect().await;
         let parts = CompletedMultipartUpload::builder().set_parts(Some(parts?)).build();
         let request = self.client.complete_multipart_upload().bucket(&self.name).key(key).upload_id(id);
         request.multipart_upload(parts).send().await.map(drop).map_err(|error| self.failure(key, error))

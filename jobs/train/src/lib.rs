@@ -1,19 +1,25 @@
-//! One training loop, with SFT and GRPO as its objectives.
+//! One training loop, with SFT, GRPO and ORPO as its objectives.
 
 mod grpo;
 mod health;
 mod objective;
 mod optimiser;
+mod orpo;
 mod plan;
 mod reducer;
+mod rows;
 mod saver;
 mod sft;
 mod state;
+mod style;
 mod trainer;
 mod tuned;
 
-pub use grpo::{Group, GrpoObjective, add_group_gradient};
-pub use objective::{Objective, Turn};
+pub use grpo::{GrpoObjective, Lesson};
+pub use objective::{Objective, Totals};
+pub use orpo::{OrpoObjective, add_pair_gradient};
 pub use plan::Plan;
-pub use sft::{SftObjective, prompt_style};
+pub use rows::{Rows, Turn};
+pub use sft::SftObjective;
+pub use style::prompt_style;
 pub use trainer::{Job, train};

@@ -1,17 +1,10 @@
-use reelproof_feed::Example;
-use reelproof_model::{Policy, Sink, Visual};
+use reelproof_model::Policy;
 use reelproof_spec::{Metrics, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-/// One row of a step.
-pub struct Turn<'a> {
-    pub example: &'a Example,
-    pub visual: Option<Visual>,
-    pub step: u64,
-    /// Among the rows of all ranks.
-    pub index: usize,
-}
+use crate::Rows;
 
 /// What differs between kinds of training. It knows nothing of ranks: each runs some of a batch's rows.
 pub trait Objective {
@@ -21,12 +14,33 @@ pub trait Objective {
     /// What one row adds to a step's metrics.
     type Outcome: Serialize + DeserializeOwned;
 
-    /// Sees all of a step's rows before any is run.
-    fn begin(&mut self, batch: &[&Example]) -> Result<()>;
+    /// How many updates a step makes from its batch.
+    fn updates(&self) -> u32 {
+        1
+    }
 
-    /// Hands `sink` the gradient of the row's share of the loss. Returns that share.
-    fn run(&self, policy: &Policy, turn: &Turn, sink: &mut dyn Sink) -> Result<(f64, Self::Outcome)>;
+    /// Has `rows` learn from each of its turns, in order.
+    fn run(&mut self, policy: &Policy, rows: &mut Rows<Self::Outcome>) -> Result<()>;
 
-    /// The step's metrics beside its loss.
-    fn end(&mut self, outcomes: &[Self::Outcome]) -> Result<Metrics>;
+    /// Sees the outcomes of all ranks before an update.
+    fn end(&mut self, outcomes: &[Self::Outcome]) -> Result<Totals>;
+}
+
+pub struct Totals {
+    /// Beside the loss.
+    pub metrics: Metrics,
+    /// Multiplies the loss and its gradient, for a divisor that only the whole batch gives.
+    pub scale: f64,
+    /// For `samples.jsonl`.
+    pub samples: Vec<Value>,
+}
+
+impl Totals {
+    pub fn of<S: Into<String>>(metrics: impl IntoIterator<Item = (S, f64)>) -> Self {
+        Self {
+            metrics: metrics.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            scale: 1.0,
+            samples: Vec::new(),
+        }
+    }
 }

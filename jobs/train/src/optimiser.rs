@@ -13,7 +13,7 @@ pub struct Optimiser {
     pub shares: Vec<Share>,
     /// Fewer than the steps, if any were skipped.
     pub updates: u64,
-    /// Set if an update failed halfway. Such a state must not be saved.
+    /// Set if an update or a step ended halfway. Such a state must not be saved.
     pub torn: bool,
 }
 
@@ -53,23 +53,23 @@ impl Optimiser {
         team.all_gather(&self.shares[index].weights, &self.parameters[index].shape)
     }
 
-    /// Takes this rank's share of each gradient. Returns the whole gradient's length before clipping; if that isn't
-    /// finite, nothing has changed.
+    /// Takes this rank's share of each gradient, and what to multiply it by. Returns the whole gradient's length before
+    /// clipping; if that isn't finite, nothing has changed.
     pub fn update(
         &mut self,
         ops: &Ops,
         team: &Team,
-        gradients: Vec<Tensor>,
+        (gradients, scale): (Vec<Tensor>, f64),
         learning_rate: f64,
         settings: &Training,
     ) -> Result<f64> {
         let squares: f64 =
             ops.map(&gradients, |gradient| ops.sum_of_squares(gradient)).map_err(model_failure)?.iter().sum();
-        let length = team.exchange(squares.to_bits())?.into_iter().map(f64::from_bits).sum::<f64>().sqrt();
+        let length = scale * team.exchange(squares.to_bits())?.into_iter().map(f64::from_bits).sum::<f64>().sqrt();
         if !length.is_finite() {
             return Ok(length);
         }
-        let (gradient_scale, update) = ((settings.max_grad_norm / (length + 1e-6)).min(1.0), self.updates + 1);
+        let (gradient_scale, update) = (scale * (settings.max_grad_norm / (length + 1e-6)).min(1.0), self.updates + 1);
         self.torn = true;
         let each = self.shares.iter_mut().zip(&self.parameters).zip(gradients);
         let updated = ops.map(each, |((share, parameter), gradient)| {

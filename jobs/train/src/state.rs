@@ -19,12 +19,15 @@ use crate::optimiser::{Optimiser, Share, filled_up};
 const VERSION: u32 = 1;
 const HEADER: &str = "state.json";
 const METRICS: &str = "metrics.jsonl";
+const SAMPLES: &str = "samples.jsonl";
 const KINDS: [&str; 3] = ["weights", "first_moment", "second_moment"];
 
 pub struct State {
     pub optimiser: Optimiser,
     /// One entry for each step taken.
     pub history: Vec<Metrics>,
+    /// JSON Lines.
+    pub samples: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,7 +59,10 @@ impl State {
         self.history.len() as u64
     }
 
-    pub fn write_metrics(&self, folder: &Path) -> std::io::Result<()> {
+    pub fn write_records(&self, folder: &Path) -> std::io::Result<()> {
+        if !self.samples.is_empty() {
+            std::fs::write(folder.join(SAMPLES), &self.samples)?;
+        }
         let line = |(metrics, step): (&Metrics, u64)| {
             let mut line = json!(metrics);
             line["step"] = step.into();
@@ -77,7 +83,7 @@ impl State {
         if rank == 0 {
             let header = Header { version: VERSION, step: self.step(), updates: *updates };
             std::fs::write(folder.join(HEADER), json!(header).to_string())?;
-            self.write_metrics(folder)?;
+            self.write_records(folder)?;
         }
         Ok(())
     }
@@ -90,7 +96,7 @@ impl State {
         device: &Device,
     ) -> Result<Option<Self>> {
         let wanted = |writers: usize, name: &str| {
-            [HEADER, METRICS].contains(&name)
+            [HEADER, METRICS, SAMPLES].contains(&name)
                 || needed_ranks(parameters, team, writers).into_iter().any(|rank| name.starts_with(&stem(rank)))
         };
         for step in team.lead(|| checkpoints.steps_from_newest())? {
@@ -117,7 +123,9 @@ impl State {
                 .map(|(name, value)| (name, value.unwrap_or(f64::NAN)))
                 .collect())
         };
+        let samples = Some(folder.join(SAMPLES)).filter(|file| file.exists()).map(std::fs::read_to_string);
         Ok(Self {
+            samples: samples.transpose()?.unwrap_or_default(),
             optimiser: Optimiser { parameters: parameters.to_vec(), shares, updates: header.updates, torn: false },
             history: std::fs::read_to_string(folder.join(METRICS))?.lines().map(step).collect::<Result<_>>()?,
         })

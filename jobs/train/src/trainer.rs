@@ -5,22 +5,24 @@ use std::time::Instant;
 
 use candle_core::Tensor;
 use reelproof_feed::{Clips, Example, Inputs, Loaded, Tracker, model_failure};
-use reelproof_model::{Gradients, Model, Policy, Sink};
-use reelproof_spec::{Checkpoint, Metrics, Reason, Result, Summary, Training};
+use reelproof_model::{Gradients, Model};
+use reelproof_spec::{Checkpoint, Reason, Result, Summary, Training, Work};
 use reelproof_store::{Checkpoints, Part};
 use reelproof_team::Team;
 
 use crate::reducer::Reducer;
+use crate::rows::RowResult;
 use crate::saver::Saver;
 use crate::state::State;
 use crate::tuned::Tuned;
-use crate::{Objective, Plan, Turn, health};
+use crate::{Objective, Plan, Rows, Totals, health};
 
 const FULL_TUNING_RATE: f64 = 1e-6;
 
 pub struct Job<'a> {
     pub inputs: &'a Inputs,
     pub start: &'a Loaded,
+    pub work: &'a Work,
     pub training: &'a Training,
     pub checkpoint: Checkpoint,
     pub checkpoints: Checkpoints,
@@ -38,9 +40,6 @@ struct Trainer<'a, O> {
     running_update: u64,
 }
 
-/// A row's index in its batch, with its share of the loss and its outcome unless they aren't finite.
-type RowResult<O> = (usize, Option<(f64, <O as Objective>::Outcome)>);
-
 /// Trains from the newest checkpoint to the end. The leader then hands `publish` the folder with the weights and the
 /// metrics. If anything stops it, the steps taken so far are saved first.
 pub fn train<O: Objective>(
@@ -55,9 +54,9 @@ pub fn train<O: Objective>(
     let mut saver = Saver::new(job.checkpoints.clone(), job.checkpoint.clone(), part, trainer.state.step());
     let result = trainer.run(&mut saver, tracker).and_then(|()| {
         let (folder, Trainer { tuned, state, team, model, .. }) = (tempfile::tempdir()?, &mut trainer);
-        tuned.write(folder.path(), model, &job.inputs.model.base_name, &state.optimiser, team)?;
+        tuned.write(folder.path(), model, &job.start.base_name, &state.optimiser, team)?;
         team.lead(|| {
-            state.write_metrics(folder.path())?;
+            state.write_records(folder.path())?;
             publish(folder.path(), tracker)
         })
     });
@@ -81,7 +80,11 @@ impl<'a, O: Objective> Trainer<'a, O> {
                 tracing::info!("resuming after step {}", state.step());
                 state
             }
-            None => State { optimiser: team.patiently(|| tuned.fresh_optimiser(model, team))?, history: Vec::new() },
+            None => State {
+                optimiser: team.patiently(|| tuned.fresh_optimiser(model, team))?,
+                history: Vec::new(),
+                samples: String::new(),
+            },
         };
         let default_rate = if tuning.full.is_some() { FULL_TUNING_RATE } else { O::DEFAULT_LEARNING_RATE };
         let plan = Plan::new(job.training, seed, job.inputs.examples.len(), default_rate);
@@ -97,12 +100,14 @@ impl<'a, O: Objective> Trainer<'a, O> {
     fn run(&mut self, saver: &mut Saver, tracker: &mut Tracker) -> Result<()> {
         self.report(tracker);
         let (inputs, rank, ranks) = (self.job.inputs, self.team.rank(), self.team.ranks());
+        let updates = self.objective.updates() as usize;
         let own_rows = self
             .plan
             .batches_from(self.state.step())
-            .flat_map(move |batch| batch.into_iter().skip(rank).step_by(ranks));
+            .flat_map(move |batch| Vec::from_iter(batch.into_iter().skip(rank).step_by(ranks)).repeat(updates));
+        let viewer = inputs.viewer(self.job.start, !self.job.training.tuning.trains_vision());
         std::thread::scope(|scope| {
-            let clips = Clips::start(scope, inputs, self.model, !self.job.training.tuning.trains_vision(), own_rows);
+            let mut clips = Clips::start(scope, viewer, own_rows.map(|row| inputs.examples[row].media.as_ref()));
             for batch in self.plan.batches_from(self.state.step()) {
                 // All ranks stop and save at the same step.
                 let signals = self.team.exchange((tracker.check_stop(), saver.is_due(self.state.step())))?;
@@ -115,8 +120,7 @@ impl<'a, O: Objective> Trainer<'a, O> {
                         Ok(())
                     })?;
                 }
-                let metrics = self.step(&Vec::from_iter(batch.into_iter().map(|row| &inputs.examples[row])), &clips)?;
-                self.state.history.push(metrics);
+                self.step(&Vec::from_iter(batch.into_iter().map(|row| &inputs.examples[row])), &mut clips)?;
                 self.report(tracker);
                 health::check_finite(&self.state.history, self.plan.steps)?;
             }
@@ -124,75 +128,79 @@ impl<'a, O: Objective> Trainer<'a, O> {
         })
     }
 
-    fn step(&mut self, batch: &[&Example], clips: &Clips) -> Result<Metrics> {
+    fn step(&mut self, batch: &[&Example], clips: &mut Clips) -> Result<()> {
         let (started, step) = (Instant::now(), self.state.step());
+        let mut totals = self.update(batch, clips, 0)?;
+        for update in 1..self.objective.updates() {
+            if totals.metrics.contains_key(health::SKIPPED) {
+                (self.team.rank()..batch.len()).step_by(self.team.ranks()).for_each(|_| drop(clips.next_visual()));
+            } else {
+                // A checkpoint holds no samples, so it can't be taken between a step's updates.
+                self.state.optimiser.torn = true;
+                totals = self.update(batch, clips, update)?;
+            }
+        }
+        self.state.optimiser.torn = false;
+        totals.metrics.insert("seconds".into(), started.elapsed().as_secs_f64());
+        self.state.history.push(totals.metrics);
+        for mut sample in totals.samples {
+            sample["step"] = (step + 1).into();
+            self.state.samples += &format!("{sample}\n");
+        }
+        Ok(())
+    }
+
+    fn update(&mut self, batch: &[&Example], clips: &mut Clips, update: u32) -> Result<Totals> {
         if self.running_update != self.state.optimiser.updates {
             self.tuned.refresh(&self.state.optimiser, self.team)?;
             self.running_update = self.state.optimiser.updates;
         }
-        self.objective.begin(batch)?;
-        let (own, gradients) = self.run_rows(batch.len(), clips)?;
-        let mut rows: Vec<RowResult<O>> = self.team.exchange(own)?.into_iter().flatten().collect();
+        let (own, gradients) = self.run_rows(batch, clips, update)?;
+        let mut rows: Vec<RowResult<O::Outcome>> = self.team.exchange(own)?.into_iter().flatten().collect();
         rows.sort_by_key(|(index, _)| *index);
 
-        let (rate, mut metrics, mut loss, mut length) =
-            (self.plan.learning_rate(step), Metrics::new(), f64::NAN, f64::NAN);
+        let (step, ops) = (self.state.step(), self.model.ops());
+        let (rate, mut totals) = (self.plan.learning_rate(step), Totals::of::<String>([]));
+        let (mut loss, mut length) = (f64::NAN, f64::NAN);
         if let Some((losses, outcomes)) = rows.into_iter().map(|(_, row)| row).collect::<Option<(Vec<_>, Vec<_>)>>() {
-            (loss, metrics) = (losses.iter().sum(), self.objective.end(&outcomes)?);
-            length = self.state.optimiser.update(self.model.ops(), self.team, gradients, rate, self.job.training)?;
+            totals = self.objective.end(&outcomes)?;
+            loss = totals.scale * losses.iter().sum::<f64>();
+            length = self.state.optimiser.update(ops, self.team, (gradients, totals.scale), rate, self.job.training)?;
         }
         if !length.is_finite() {
             tracing::warn!("step {} is skipped: its loss or gradient is not finite", step + 1);
-            metrics.insert(health::SKIPPED.into(), 1.0);
+            totals.metrics.insert(health::SKIPPED.into(), 1.0);
         }
-        let own = [
-            ("loss", loss),
-            ("gradNorm", length),
-            ("learningRate", rate),
-            ("seconds", started.elapsed().as_secs_f64()),
-        ];
-        metrics.extend(own.map(|(name, value)| (name.to_owned(), value)));
-        Ok(metrics)
+        totals.metrics.extend(Totals::of([("loss", loss), ("gradNorm", length), ("learningRate", rate)]).metrics);
+        Ok(totals)
     }
 
     /// Runs this rank's rows, and returns their results and its share of the whole batch's gradient.
-    fn run_rows(&mut self, batch_size: usize, clips: &Clips) -> Result<(Vec<RowResult<O>>, Vec<Tensor>)> {
-        let (step, rank, ranks) = (self.state.step(), self.team.rank(), self.team.ranks());
+    fn run_rows(
+        &mut self,
+        batch: &[&Example],
+        clips: &mut Clips,
+        update: u32,
+    ) -> Result<(Vec<RowResult<O::Outcome>>, Vec<Tensor>)> {
+        let (rank, ranks) = (self.team.rank(), self.team.ranks());
         let policy = self.tuned.policy(self.model).map_err(model_failure)?;
-        let mut reducer = Reducer::new(self.team, self.model.ops().device(), &self.state.optimiser.parameters);
-        let (mut results, mut of_adapter) = (Vec::new(), Gradients::default());
-        for index in (rank..batch_size.next_multiple_of(ranks)).step_by(ranks) {
-            // An adapter's gradient is small, so it is summed here and reduced once.
-            let full = matches!(self.tuned, Tuned::Full { .. });
-            if index < batch_size {
-                let (example, visual) = clips.next_row()?;
-                let sink: &mut dyn Sink = if full { &mut reducer } else { &mut of_adapter };
-                results.push((index, run_row(&self.objective, &policy, &Turn { example, visual, step, index }, sink)?));
-            }
-            if full {
-                reducer.end_round()?;
-            }
-        }
-        if let Tuned::Lora { trained, .. } = &self.tuned {
-            trained
-                .gradients(&of_adapter)
-                .map_err(model_failure)?
-                .iter()
-                .try_for_each(|gradient| reducer.reduce_next(gradient))?;
-        }
-        Ok((results, reducer.into_shares()?))
-    }
-}
-
-fn run_row<O: Objective>(
-    objective: &O,
-    policy: &Policy,
-    turn: &Turn,
-    sink: &mut dyn Sink,
-) -> Result<Option<(f64, O::Outcome)>> {
-    match objective.run(policy, turn, sink) {
-        Ok(result) => Ok(Some(result).filter(|(loss, _)| loss.is_finite())),
-        Err(failure) if failure.reason == Reason::NotFinite => Ok(None),
-        Err(failure) => Err(failure),
+        let mut rows = Rows {
+            batch,
+            step: self.state.step(),
+            update,
+            work: self.job.work,
+            model: self.model,
+            prompts: &self.job.inputs.prompts,
+            clips,
+            own: (rank..batch.len()).step_by(ranks),
+            reducer: Reducer::new(self.team, self.model.ops().device(), &self.state.optimiser.parameters),
+            of_adapter: match &self.tuned {
+                Tuned::Lora { trained, .. } => Some((trained, Gradients::default())),
+                Tuned::Full { .. } => None,
+            },
+            results: Vec::new(),
+        };
+        self.objective.run(&policy, &mut rows)?;
+        rows.finish(batch.len().div_ceil(ranks))
     }
 }

@@ -28,7 +28,7 @@ fn stacked(trained: &Adapter, frozen: Option<&Adapter>) -> Result<Adapter, Model
 }
 
 impl<'a> Tuned<'a> {
-    pub fn new(Loaded { model, adapter }: &'a Loaded, tuning: &Tuning, seed: u32) -> Result<Self, ModelError> {
+    pub fn new(Loaded { model, adapter, .. }: &'a Loaded, tuning: &Tuning, seed: u32) -> Result<Self, ModelError> {
         let Some(lora) = tuning.lora() else {
             let with_tower = tuning.trains_vision();
             return Ok(Self::Full { network: Box::new(model.network(with_tower)?), with_tower });

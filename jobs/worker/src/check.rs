@@ -1,18 +1,21 @@
-//! Checks a job as its first pod would, but writes nothing, asks no judge, and goes on past a problem where it can.
+//! Checks a job as its first pod would, but writes nothing, asks no server, and goes on past a problem where it can.
 
 use reelproof_feed::precision;
 use reelproof_model::{Hardware, Ops};
+use reelproof_scoring::Prompts;
 use reelproof_spec::{Failure, JobSpec, Result};
 use reelproof_store::{Access, Secrets};
 use serde::Serialize;
 
+use crate::ModelPin;
+use crate::consultants::ConsultantPins;
 use crate::memory::{Capacity, MemoryPlan, Models};
-use crate::stages::{pin_data, pin_judge};
-use crate::{ModelPin, sizes};
+use crate::sizes::{Texts, largest_row};
+use crate::stages::pin_data;
 
 #[derive(Default, Serialize)]
 pub struct Checked {
-    /// None if they can't be read.
+    /// None if they can't be read, or some are yet to be made.
     pub rows: Option<usize>,
     pub memory: Option<MemoryPlan>,
     pub problems: Vec<Failure>,
@@ -33,28 +36,37 @@ impl Checked {
 
     fn fill(&mut self, spec: &JobSpec, gpu_memory: usize) -> Result<()> {
         let (access, common) = (Access::new(&spec.common, Secrets::Environment), &spec.common);
-        let located = self.note(ModelPin::of_job(common, |model| ModelPin::locate(&access, model)));
-        let examples = self
-            .note(pin_data(spec, &access, located.as_ref().is_none_or(|model| model.sees)))
-            .map(|(_, examples)| examples);
+        let prompts = self.note(Prompts::new(common.templates.as_ref())).unwrap_or_default();
+        let located = self.note(ModelPin::of_job(spec, |model| ModelPin::locate(&access, model)));
+        let model = located.as_ref().and_then(Option::as_ref);
+        let consultants = self.note(ConsultantPins::resolve(spec, &access, model)).unwrap_or_default();
+        let is_whole = spec.work.sources().iter().all(|source| source.uri.phase().is_none());
+        let examples =
+            self.note(pin_data(spec, &access, model, &consultants)).filter(|_| is_whole).map(|(_, examples)| examples);
         self.rows = examples.as_ref().map(Vec::len);
-        let judge =
-            self.note(pin_judge(spec, &access)).flatten().map(|judge| judge.architecture(&access)).transpose()?;
-        let Some(model) = located else { return Ok(()) };
-
-        let (architecture, precision) = (model.architecture(&access)?, precision(common.precision));
-        let chat = self.note(model.require_files().and_then(|()| model.chat(&access)));
-        // Only files on this machine can be looked into for free.
-        if chat.is_some() && model.is_local() {
-            self.note(model.fetch(&access).and_then(|files| model.load(&files, Ops::tuned_cpu(precision))));
+        if model.is_none() && consultants.all(spec).is_empty() {
+            return Ok(());
         }
-        let sizes = sizes::largest_row(spec, &architecture, chat.as_ref().zip(examples.as_deref()))?;
+
+        let (precision, mut sizes) = (precision(common.precision), Default::default());
+        if let Some(model) = model {
+            let chat = self.note(model.require_files().and_then(|()| model.chat(&access)));
+            // Only files on this machine can be looked into for free.
+            if chat.is_some() && model.is_local() {
+                self.note(model.fetch(&access).and_then(|files| model.load(&files, Ops::tuned_cpu(precision))));
+            }
+            let rows = chat.as_ref().zip(examples.as_deref()).map(|(chat, examples)| Texts {
+                prompts: &prompts,
+                chat,
+                examples,
+            });
+            sizes = largest_row(spec, &model.architecture(&access)?, rows)?;
+        }
         let (hardware, capacity) = match common.gpus() {
             0 => (Hardware::this_cpu(precision), Capacity::of_host(common, true)),
             _ => (Hardware::gpu(precision), Capacity::Gpu(gpu_memory)),
         };
-        let models = Models { trained: &architecture, starting_rank: model.adapter_rank, judge: judge.as_ref() };
-        let plan = MemoryPlan::new(&spec.work, &models, sizes, common.ranks(), hardware, capacity);
-        self.memory.insert(plan).check()
+        let models = Models::new(spec, model, &consultants, sizes, |pin| pin.architecture(&access))?;
+        self.memory.insert(MemoryPlan::new(&spec.work, &models, common.ranks(), hardware, capacity)).check()
     }
 }

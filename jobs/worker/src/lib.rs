@@ -2,7 +2,9 @@
 
 mod check;
 mod compute;
+mod consultants;
 mod data;
+mod fitness;
 mod lineage;
 mod memory;
 mod models;
@@ -13,6 +15,7 @@ mod sizes;
 mod stages;
 
 pub use check::{Checked, check};
+pub use data::data_file;
 pub use lineage::copy_lineage;
 pub use models::ModelPin;
 pub use ranks::Site;

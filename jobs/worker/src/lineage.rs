@@ -4,11 +4,12 @@ use std::path::Path;
 
 use reelproof_feed::ModelFiles;
 use reelproof_model::PeftConfig;
-use reelproof_spec::{JobSpec, Reason, Result};
+use reelproof_spec::{JobSpec, Reason, Result, Video};
 use reelproof_store::{digest_files, parse_stored};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::ModelPin;
 use crate::pins::Pins;
 
 pub const FILE: &str = "lineage.json";
@@ -37,6 +38,12 @@ fn read(folder: &Path) -> Result<Option<Lineage>> {
     path.exists().then(|| parse_stored(FILE, &std::fs::read(path)?, VERSION)).transpose()
 }
 
+/// The frames of the last job that trained a model.
+pub fn trained_video(file: &[u8]) -> Result<Option<Video>> {
+    let lineage: Lineage = parse_stored(FILE, file, VERSION)?;
+    Ok(lineage.jobs.last().and_then(|job| Video::deserialize(&job.recipe["video"]).ok()))
+}
+
 fn weights_hash(folder: &Path) -> Result<String> {
     let mut files = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     files.retain(|path| path.extension().is_some_and(|ending| ending == "safetensors"));
@@ -58,12 +65,12 @@ fn earlier_jobs(start: &ModelFiles) -> Result<Vec<Job>> {
     Ok(read(start.adapter.as_ref().unwrap_or(&start.base))?.map(|lineage| lineage.jobs).unwrap_or_default())
 }
 
-pub fn write(output: &Path, spec: &JobSpec, pins: &Pins, start: &ModelFiles) -> Result<()> {
+pub fn write(output: &Path, spec: &JobSpec, pins: &Pins, (pin, start): (&ModelPin, &ModelFiles)) -> Result<()> {
     let mut jobs = earlier_jobs(start)?;
     jobs.push(Job {
         kind: spec.work.kind().into(),
         key: pins.key(spec),
-        model: pins.model.uri().0.clone(),
+        model: pin.uri().0.clone(),
         data: pins.data.iter().map(|pin| pin.uri.0.clone()).collect(),
         recipe: pins.recipe(spec),
     });

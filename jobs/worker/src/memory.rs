@@ -2,18 +2,19 @@
 
 use std::fmt;
 
-use reelproof_eval::{MOST_SEQUENCES, MOST_TOKENS};
-use reelproof_model::{Architecture, Footprint, Hardware, Pace, Sizes, Trained, Workload};
-use reelproof_spec::{Common, Reason, Result, Work};
+use reelproof_model::{Architecture, Batch, Footprint, Hardware, Pace, Sizes, Trained, Workload};
+use reelproof_spec::{Common, JobSpec, Reason, Result, Role, Work};
 use serde::Serialize;
+
+use crate::ModelPin;
+use crate::consultants::ConsultantPins;
+use crate::sizes::{USUAL_TEXT_TOKENS, sampled_tokens, with_media};
 
 /// The program, its tokenizers and its allocator's slack; on a GPU, CUDA's context and NCCL's buffers.
 const OVERHEAD_ON_CPU: usize = 200 << 20;
 const OVERHEAD_ON_GPU: usize = 2560 << 20;
 /// A faster pace is taken only if it leaves a tenth free.
 const COMFORTABLE_SHARE: f64 = 0.9;
-/// A judge's prompt beside the reasoning that it judges.
-const JUDGE_PROMPT_TOKENS: usize = 512;
 
 /// The bytes that one rank may use.
 #[derive(Clone, Copy, Serialize)]
@@ -41,11 +42,61 @@ impl Capacity {
     }
 }
 
-pub struct Models<'a> {
-    pub trained: &'a Architecture,
-    /// Of the adapter that the job starts with, or 0.
-    pub starting_rank: usize,
-    pub judge: Option<&'a Architecture>,
+/// All that a job runs.
+pub struct Models {
+    /// With the rank of the adapter that the job starts with, or 0.
+    own: Option<(Architecture, usize)>,
+    sizes: Sizes,
+    /// Each with whether its weights are already counted.
+    consulted: Vec<(Architecture, Workload, bool)>,
+}
+
+impl Models {
+    pub fn new(
+        spec: &JobSpec,
+        own: Option<&ModelPin>,
+        consultants: &ConsultantPins,
+        mut sizes: Sizes,
+        architecture: impl Fn(&ModelPin) -> Result<Architecture>,
+    ) -> Result<Self> {
+        let (all, mut consulted) = (consultants.all(spec), Vec::new());
+        // Full tuning without a KL term never loads the weights that it starts with.
+        let start = own.filter(|_| !spec.work.tunes_fully() || workload(&spec.work, 0, sizes, 1).with_reference);
+        let written = sampled_tokens(&spec.work).unwrap_or(0);
+        for (index, (role, pin, video)) in all.iter().enumerate() {
+            // In training, a consultant reads one reply's worth of text and writes next to nothing.
+            let text = match (own, role) {
+                (Some(_), Role::Evaluator) => (USUAL_TEXT_TOKENS, 0),
+                (Some(_), _) => (USUAL_TEXT_TOKENS + written, 0),
+                (None, _) => (USUAL_TEXT_TOKENS + if role.watches() { 0 } else { 2 * written }, written),
+            };
+            let architecture = architecture(pin)?;
+            let shown = with_media(&architecture, text, video, [role.watches(); 2])?;
+            let is_counted = start.is_some_and(|start| pin.runs_on(start, &spec.work))
+                || all[..index].iter().any(|(_, other, _)| other.base_id() == pin.base_id());
+            consulted.push((architecture, answering(pin.adapter_rank, shown), is_counted));
+            if own.is_none() && shown.prompt > sizes.prompt {
+                sizes = shown;
+            }
+        }
+        Ok(Self {
+            own: own.map(|pin| Ok::<_, reelproof_spec::Failure>((architecture(pin)?, pin.adapter_rank))).transpose()?,
+            sizes,
+            consulted,
+        })
+    }
+
+    fn of_consultants(&self, hardware: Hardware) -> usize {
+        let bytes = |(architecture, workload, is_counted): &(Architecture, Workload, bool)| {
+            let parts = architecture.footprint(workload, hardware, Pace::fastest(hardware.on_gpu));
+            (if *is_counted { 0 } else { parts.weights }, parts.activations)
+        };
+        let (weights, activations): (Vec<_>, Vec<_>) = self.consulted.iter().map(bytes).unzip();
+        // A data job asks one at a time.
+        let at_once =
+            if self.own.is_some() { activations.iter().sum() } else { activations.into_iter().max().unwrap_or(0) };
+        weights.iter().sum::<usize>() + at_once
+    }
 }
 
 /// Sizes are in bytes, for one rank.
@@ -58,7 +109,7 @@ pub struct MemoryPlan {
     ranks: usize,
     #[serde(flatten)]
     parts: Footprint,
-    judge: usize,
+    consultants: usize,
     largest_row: Sizes,
     /// Replies in one micro-batch.
     micro_batch: usize,
@@ -67,47 +118,46 @@ pub struct MemoryPlan {
     trained: Trained,
 }
 
-fn workload(work: &Work, starting_rank: usize, sizes: Sizes, ranks: usize) -> Workload {
-    let trained = work.training().map_or(Trained::Nothing, |training| match training.tuning.lora() {
-        Some(lora) => Trained::Lora { rank: lora.rank as usize },
-        None => Trained::Full { tower: training.tuning.trains_vision() },
-    });
-    let one_reply =
-        Workload { trained, ranks, starting_rank, sizes, with_reference: false, replies: 1, sampling_tokens: 0 };
-    match work {
-        Work::Sft(_) => one_reply,
-        Work::Grpo(grpo) => {
-            let replies = grpo.group_size as usize;
-            Workload { with_reference: grpo.beta > 0.0, replies, sampling_tokens: replies * sizes.reply, ..one_reply }
-        }
-        Work::Eval(_) => {
-            let prompts = MOST_TOKENS.min(MOST_SEQUENCES * sizes.prompt);
-            Workload { sampling_tokens: prompts + MOST_SEQUENCES * sizes.reply, ..one_reply }
-        }
+/// Of a model that answers full batches.
+fn answering(starting_rank: usize, sizes: Sizes) -> Workload {
+    let sampling_tokens =
+        Batch::MOST_TOKENS.min(Batch::MOST_SEQUENCES * sizes.prompt) + Batch::MOST_SEQUENCES * sizes.reply;
+    Workload {
+        trained: Trained::Nothing,
+        ranks: 1,
+        starting_rank,
+        sizes,
+        with_reference: false,
+        replies: 1,
+        sampling_tokens,
     }
 }
 
+fn workload(work: &Work, starting_rank: usize, sizes: Sizes, ranks: usize) -> Workload {
+    let Some(training) = work.training() else { return answering(starting_rank, sizes) };
+    let trained = match training.tuning.lora() {
+        Some(lora) => Trained::Lora { rank: lora.rank as usize },
+        None => Trained::Full { tower: training.tuning.trains_vision() },
+    };
+    let one_reply =
+        Workload { trained, ranks, starting_rank, sizes, with_reference: false, replies: 1, sampling_tokens: 0 };
+    let Work::Grpo(grpo) = work else { return one_reply };
+    let (replies, with_reference) = (grpo.group_size as usize, grpo.loss.resolved().beta > 0.0);
+    Workload { with_reference, replies, sampling_tokens: replies * sizes.reply, ..one_reply }
+}
+
 impl MemoryPlan {
-    pub fn new(
-        work: &Work,
-        models: &Models,
-        sizes: Sizes,
-        ranks: usize,
-        hardware: Hardware,
-        capacity: Capacity,
-    ) -> Self {
-        let workload = workload(work, models.starting_rank, sizes, ranks);
-        let judging = Sizes { prompt: JUDGE_PROMPT_TOKENS + sizes.reply, ..Sizes::default() };
-        let judging = Workload { trained: Trained::Nothing, starting_rank: 0, sizes: judging, ..workload };
-        let judge =
-            models.judge.map_or(0, |judge| judge.footprint(&judging, hardware, Pace::fastest(hardware.on_gpu)).total());
+    pub fn new(work: &Work, models: &Models, ranks: usize, hardware: Hardware, capacity: Capacity) -> Self {
+        let (sizes, consultants) = (models.sizes, models.of_consultants(hardware));
+        let workload = workload(work, models.own.as_ref().map_or(0, |(_, rank)| *rank), sizes, ranks);
         let overhead = if hardware.on_gpu { OVERHEAD_ON_GPU } else { OVERHEAD_ON_CPU };
         let at = |pace: Pace| {
-            let parts = models.trained.footprint(&workload, hardware, pace);
+            let parts =
+                models.own.as_ref().map(|(own, _)| own.footprint(&workload, hardware, pace)).unwrap_or_default();
             let (total, micro_batch) =
-                (overhead + parts.total() + judge, pace.replies_at_once(sizes.reply).min(workload.replies));
+                (overhead + parts.total() + consultants, pace.replies_at_once(sizes.reply).min(workload.replies));
             let (fits, trained) = (total <= capacity.bytes(), workload.trained);
-            Self { total, fits, capacity, ranks, parts, judge, largest_row: sizes, micro_batch, pace, trained }
+            Self { total, fits, capacity, ranks, parts, consultants, largest_row: sizes, micro_batch, pace, trained }
         };
         let leanest = at(Pace { tokens_at_once: 1, recompute: true });
         let most = leanest.total.max((COMFORTABLE_SHARE * capacity.bytes() as f64) as usize);
@@ -134,7 +184,7 @@ impl MemoryPlan {
                 },
             ),
             (self.parts.weights, "use a smaller model"),
-            (self.judge, "put the judge on an endpoint"),
+            (self.consultants, "put the judge, evaluator or other consulted models on endpoints"),
         ];
         remedies.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
         let remedies = remedies.iter().filter(|&&(bytes, _)| bytes > 0).map(|&(_, remedy)| remedy);
@@ -149,8 +199,12 @@ impl fmt::Display for MemoryPlan {
         let gib = |bytes: usize| format!("{:.2}", bytes as f64 / f64::from(1 << 30));
         let (Footprint { weights, optimiser, activations }, Sizes { prompt, reply, .. }) =
             (self.parts, self.largest_row);
-        let parts =
-            [("weights", weights), ("optimiser", optimiser), ("activations", activations), ("judge", self.judge)];
+        let parts = [
+            ("weights", weights),
+            ("optimiser", optimiser),
+            ("activations", activations),
+            ("consultants", self.consultants),
+        ];
         let parts: Vec<_> = parts
             .iter()
             .filter(|(_, bytes)| *bytes > 0)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use reelproof_feed::{Loaded, ModelFiles};
 use reelproof_model::{Architecture, BaseName, Chat, Model, Ops, PeftConfig};
-use reelproof_spec::{Common, Reason, Reference, Result};
+use reelproof_spec::{JobSpec, Reason, Reference, Result, Video, Work};
 use reelproof_store::{Access, Commit, Place, Stamp, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -27,6 +27,8 @@ pub struct ModelPin {
     pub adapter_rank: usize,
     /// Whether the model takes images and video.
     pub sees: bool,
+    /// For a model that reelproof trained.
+    pub trained_video: Option<Video>,
 }
 
 fn is_weights(name: &str) -> bool {
@@ -101,9 +103,11 @@ impl ModelPin {
         pin.require_files().map(|()| pin)
     }
 
-    pub(crate) fn of_job(common: &Common, pin: impl FnOnce(&Reference) -> Result<Self>) -> Result<Self> {
-        let model = common.model.as_ref().ok_or_else(|| Reason::InvalidSpec.because("it is not set; set it"));
-        model.and_then(pin).map_err(|failure| failure.at("model"))
+    /// None for a data job, which runs its model only in a consultant's role.
+    pub(crate) fn of_job(spec: &JobSpec, pin: impl FnOnce(&Reference) -> Result<Self>) -> Result<Option<Self>> {
+        let model = spec.common.model.as_ref().ok_or_else(|| Reason::InvalidSpec.because("it is not set; set it"));
+        let pin = (!matches!(spec.work, Work::Curate(_))).then(|| model.and_then(pin));
+        pin.transpose().map_err(|failure| failure.at("model"))
     }
 
     /// Reads the settings alone, so an unknown architecture is refused before any weights are fetched.
@@ -121,7 +125,10 @@ impl ModelPin {
         let base = FolderPin::new(&place, wanted)?;
         base.require("config.json", base.files.contains_key("config.json"))?;
         let sees = base.inspect(access, &Architecture::FILES, Architecture::of)?.sees();
-        Ok(Self { base, adapter, adapter_rank, sees })
+        let top = adapter.as_ref().unwrap_or(&base);
+        let read = |stamp| lineage::trained_video(&access.open(&top.uri)?.join(lineage::FILE).read(Some(stamp))?);
+        let trained_video = top.files.get(lineage::FILE).map_or(Ok(None), read)?;
+        Ok(Self { base, adapter, adapter_rank, sees, trained_video })
     }
 
     pub(crate) fn require_files(&self) -> Result<()> {
@@ -154,6 +161,16 @@ impl ModelPin {
         digest(json!([self.base, self.adapter]).to_string())
     }
 
+    pub(crate) fn base_id(&self) -> String {
+        self.base.id()
+    }
+
+    /// Whether this model can run on the weights that a job starts with. Full tuning merges any adapter into them.
+    pub(crate) fn runs_on(&self, start: &Self, work: &Work) -> bool {
+        self.id() == start.id()
+            || (self.base_id() == start.base_id() && !(work.tunes_fully() && start.adapter.is_some()))
+    }
+
     /// Copies what is on the hub into storage, unless it is there, so that no later pod depends on the hub.
     pub(crate) fn mirror(&self, access: &Access, storage: &Place) -> Result<()> {
         for (pin, mirror) in self.folders().filter_map(|pin| Some((pin, pin.mirror(storage)?))) {
@@ -167,15 +184,21 @@ impl ModelPin {
     }
 
     pub fn fetch(&self, access: &Access) -> Result<ModelFiles> {
-        self.fetch_through(access, None)
+        self.fetch_through(access, None, &[])
     }
 
-    /// Prefers the copies in `storage` to the hub.
-    pub(crate) fn fetch_through(&self, access: &Access, storage: Option<&Place>) -> Result<ModelFiles> {
+    /// Prefers the copies in `storage` to the hub, and a base that has been `fetched` to either.
+    pub(crate) fn fetch_through(
+        &self,
+        access: &Access,
+        storage: Option<&Place>,
+        fetched: &[&ModelFiles],
+    ) -> Result<ModelFiles> {
         let scratch = tempfile::tempdir()?;
         let fetch = |pin: &FolderPin, name: &str| pin.fetch(access, storage, scratch.path().join(name));
-        let (adapter, base) =
-            (self.adapter.as_ref().map(|adapter| fetch(adapter, "adapter")).transpose()?, fetch(&self.base, "model")?);
+        let adapter = self.adapter.as_ref().map(|adapter| fetch(adapter, "adapter")).transpose()?;
+        let base = fetched.iter().find(|files| files.base_id == self.base.id()).map(|files| Ok(files.base.clone()));
+        let base = base.unwrap_or_else(|| fetch(&self.base, "model"))?;
         Ok(ModelFiles { base, base_id: self.base.id(), base_name: base_name(&self.base.uri), adapter, scratch })
     }
 

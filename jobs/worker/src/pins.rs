@@ -1,12 +1,15 @@
 //! The exact inputs of a job, which every attempt uses, and the key of the output that they lead to.
 
 use reelproof_model::Sizes;
-use reelproof_spec::{JobSpec, Reference, Result, Source, to_json};
+use reelproof_spec::{
+    Consultant, CustomReward, JobSpec, Reference, Result, Role, Source, Template, Url, Work, to_json,
+};
 use reelproof_store::{Place, digest, parse_stored};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::ModelPin;
+use crate::consultants::{self, ConsultantPins};
 use crate::data::DataPin;
 
 const VERSION: u32 = 1;
@@ -16,8 +19,9 @@ const COMPUTATION_VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct Pins {
     version: u32,
-    pub model: ModelPin,
-    pub judge: Option<ModelPin>,
+    /// None for a data job.
+    pub model: Option<ModelPin>,
+    pub consultants: ConsultantPins,
     pub data: Vec<DataPin>,
     /// Of the largest possible row.
     pub sizes: Sizes,
@@ -28,8 +32,8 @@ fn place(storage: &Place, name: &str) -> Place {
 }
 
 impl Pins {
-    pub fn new(model: ModelPin, judge: Option<ModelPin>, data: Vec<DataPin>, sizes: Sizes) -> Self {
-        Self { version: VERSION, model, judge, data, sizes }
+    pub fn new(model: Option<ModelPin>, consultants: ConsultantPins, data: Vec<DataPin>) -> Self {
+        Self { version: VERSION, model, consultants, data, sizes: Sizes::default() }
     }
 
     /// Returns the name to load them by.
@@ -51,21 +55,38 @@ impl Pins {
         if let Some(training) = work.training_mut() {
             training.tuning.lora = training.tuning.lora();
         }
-        let (sources, judge) = work.inputs_mut();
+        // URLs are kept as hashes: the recipe is stored with the output, and a URL may hold a password.
+        let mut loss = None;
+        if let Work::Grpo(grpo) = &mut work {
+            loss = Some(std::mem::take(&mut grpo.loss).resolved());
+            for CustomReward { endpoint, connection, .. } in &mut grpo.rewards.custom {
+                (*endpoint, *connection) = (Url(digest(&endpoint.0)), Default::default());
+            }
+        }
+        let (sources, seats) = work.inputs_mut();
         for (source, pin) in sources.into_iter().zip(&self.data) {
             *source = Source { uri: Reference(pin.id()), limit: source.limit, ..Source::default() };
         }
-        if let Some(judge) = judge {
-            let model = self.judge.as_ref().map(|pin| Reference(pin.id()));
-            // As a hash: the recipe is stored with the output, and a URL may hold a password.
-            let name = judge.endpoint.as_ref().map(|endpoint| digest(json!([endpoint, judge.name]).to_string()));
-            *judge = reelproof_spec::Judge { model, name, ..Default::default() };
-        }
+        seats.into_iter().flat_map(|(_, set)| set).for_each(|consultant| *consultant = Consultant::default());
+        let consulted = |(role, consultant): (Role, Consultant)| {
+            let pin = self.consultants.get(role);
+            let id =
+                pin.map_or_else(|| digest(json!([consultant.endpoint, consultant.name]).to_string()), ModelPin::id);
+            let video = role.watches().then(|| consultants::video(spec, (role, &consultant), pin));
+            (role.to_string(), json!({"model": id, "video": video}))
+        };
+        let replaced = |&template: &Template| {
+            let text = spec.common.templates.as_ref()?.get(template).filter(|_| spec.work.may_use(template))?;
+            Some((template.name(), json!(text)))
+        };
         to_json(&json!({
             "computation": COMPUTATION_VERSION,
-            "model": self.model.id(),
+            "model": self.model.as_ref().map(ModelPin::id),
             "work": work,
-            "video": spec.common.video.clone().unwrap_or_default().explicit(),
+            "loss": loss,
+            "consultants": Value::Object(spec.consultants().into_iter().map(consulted).collect()),
+            "templates": Value::Object(Template::ALL.iter().filter_map(replaced).collect()),
+            "video": spec.common.video(),
             "seed": spec.common.seed(),
             "precision": spec.common.precision.unwrap_or_default(),
         }))

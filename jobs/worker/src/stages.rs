@@ -5,17 +5,19 @@ use std::sync::atomic::AtomicBool;
 
 use reelproof_feed::{Example, Media, Tracker, media_failure, precision};
 use reelproof_model::Hardware;
-use reelproof_scoring::EndpointJudge;
+use reelproof_scoring::Prompts;
 use reelproof_spec::{JobSpec, Order, Outcome, Reason, Report, Result, Summary};
 use reelproof_store::{Access, Cache, Commit, Place, Secrets};
 use serde_json::json;
 
 use crate::compute::Shared;
-use crate::data::{self, DataPin};
+use crate::consultants::{ConsultantPins, probed_panel};
+use crate::data::DataPin;
 use crate::memory::{Capacity, MemoryPlan, Models};
 use crate::pins::Pins;
 use crate::ranks::Placement;
-use crate::{ModelPin, Site, sizes};
+use crate::sizes::Texts;
+use crate::{ModelPin, Site, fitness, sizes};
 
 /// What the process that runs a job provides.
 pub struct Host<'a> {
@@ -80,40 +82,36 @@ impl<'a> Stage<'a> {
         Commit::write(&self.output(pins), folder, json!(tracker.latest)).map(|commit| finished(&commit))
     }
 
-    /// Once it has answered a question.
-    pub fn endpoint_judge(&self) -> Result<Option<EndpointJudge>> {
-        let Some(judge) = self.spec.work.judge() else { return Ok(None) };
-        let key = judge.secret_ref.as_ref().map(|secret| self.access.secrets.require(secret, "OPENAI_API_KEY"));
-        let judge = EndpointJudge::new(judge, key.transpose()?)?;
-        judge.iter().try_for_each(EndpointJudge::probe).map(|()| judge)
-    }
-
-    /// Needs no GPU: pins the references, checks the rows and the judge, and looks for the output.
+    /// Needs no GPU: pins the references, checks the rows and the servers, and looks for the output.
     fn prepare(&self) -> Result<Summary> {
         let Self { spec, access, storage, .. } = self;
-        let (model, judge) =
-            (ModelPin::of_job(&spec.common, |model| ModelPin::resolve(access, model))?, pin_judge(spec, access)?);
-        let (data, examples) = pin_data(spec, access, model.sees)?;
-        let mut pins = Pins::new(model, judge, data, Default::default());
+        let prompts = Prompts::new(spec.common.templates.as_ref())?;
+        let model = ModelPin::of_job(spec, |model| ModelPin::resolve(access, model))?;
+        let consultants = ConsultantPins::resolve(spec, access, model.as_ref())?;
+        let (data, examples) = pin_data(spec, access, model.as_ref(), &consultants)?;
+        let mut pins = Pins::new(model, consultants, data);
         if let Some(summary) = self.finished_output(&pins)? {
             return Ok(summary);
         }
-        if examples.iter().flat_map(|example| &example.media).any(Media::needs_ffmpeg) {
+        let watches = pins.model.is_some() || spec.consultants().iter().any(|(role, _)| role.watches());
+        if watches && examples.iter().flat_map(|example| &example.media).any(Media::needs_ffmpeg) {
             reelproof_media::check_installed().map_err(media_failure)?;
         }
-        let architecture = pins.model.architecture(access)?;
-        pins.sizes = sizes::largest_row(spec, &architecture, Some((&pins.model.chat(access)?, &examples)))?;
+        if let Some(model) = &pins.model {
+            let rows = Texts { prompts: &prompts, chat: &model.chat(access)?, examples: &examples };
+            pins.sizes = sizes::largest_row(spec, &model.architecture(access)?, Some(rows))?;
+        }
         // A pod that is too small for even this would be killed before it could say so.
         if let (0, capacity @ Capacity::Pod(_)) = (spec.common.gpus(), Capacity::of_host(&spec.common, self.in_pod())) {
-            let judge = pins.judge.as_ref().map(|judge| judge.architecture(access)).transpose()?;
             let models =
-                Models { trained: &architecture, starting_rank: pins.model.adapter_rank, judge: judge.as_ref() };
+                Models::new(spec, pins.model.as_ref(), &pins.consultants, pins.sizes, |pin| pin.architecture(access))?;
             let hardware = Hardware::this_cpu(precision(spec.common.precision));
-            MemoryPlan::new(&spec.work, &models, pins.sizes, spec.common.ranks(), hardware, capacity).check()?;
+            MemoryPlan::new(&spec.work, &models, spec.common.ranks(), hardware, capacity).check()?;
         }
-        self.endpoint_judge()?;
+        probed_panel(spec, access)?;
         if self.in_pod() {
-            pins.judge.iter().chain([&pins.model]).try_for_each(|pin| pin.mirror(access, storage))?;
+            let consulted = pins.consultants.all(spec).into_iter().map(|(_, pin, _)| pin);
+            consulted.chain(&pins.model).try_for_each(|pin| pin.mirror(access, storage))?;
         }
         Ok(Summary { outcome: Outcome::Prepared { pins: pins.store(storage)? }, report: None })
     }
@@ -126,16 +124,23 @@ impl<'a> Stage<'a> {
     }
 }
 
-pub fn pin_judge(spec: &JobSpec, access: &Access) -> Result<Option<ModelPin>> {
-    let judge = spec.work.judge().and_then(|judge| judge.model.as_ref()).map(|judge| ModelPin::resolve(access, judge));
-    judge.transpose().map_err(|failure| failure.at("judge.model"))
-}
-
-pub fn pin_data(spec: &JobSpec, access: &Access, model_sees: bool) -> Result<(Vec<DataPin>, Vec<Example>)> {
+pub fn pin_data(
+    spec: &JobSpec,
+    access: &Access,
+    model: Option<&ModelPin>,
+    consultants: &ConsultantPins,
+) -> Result<(Vec<DataPin>, Vec<Example>)> {
+    let watching = consultants.all(spec).into_iter().filter(|(role, ..)| role.watches());
+    let mut watching = model
+        .map(|pin| ("model".to_owned(), pin))
+        .into_iter()
+        .chain(watching.map(|(role, pin, _)| (role.to_string(), pin)));
+    let blind = watching.find(|(_, pin)| !pin.sees).map(|(name, _)| name);
     let (mut pins, mut all) = (Vec::new(), Vec::new());
-    for (entry, source) in spec.work.sources().iter().enumerate() {
+    // Only `check` meets an earlier phase's output before it exists.
+    for (entry, source) in spec.work.sources().iter().enumerate().filter(|(_, source)| source.uri.phase().is_none()) {
         let (pin, examples) = DataPin::resolve(access, source, spec.common.seed(), entry)?;
-        examples.iter().try_for_each(|example| data::check(&spec.work, model_sees, example))?;
+        examples.iter().try_for_each(|example| fitness::check(&spec.work, blind.as_deref(), example))?;
         pins.push(pin);
         all.extend(examples);
     }

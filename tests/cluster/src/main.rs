@@ -1,6 +1,7 @@
 //! End-to-end tests on the cluster in `KUBECONFIG`, with the operator installed. `make e2e` sets that up.
 
 mod ranks;
+mod recipes;
 mod support;
 
 use std::collections::BTreeSet;
@@ -63,7 +64,10 @@ fn the_real_model_is_trained_and_evaluated_as_on_a_laptop() {
     assert!(steps.len() >= 3 && watched.contains("loss "), "{watched}");
 
     let list = |phase: usize| rclone(&["lsf", status["phases"][phase]["output"].as_str().unwrap()]).replace('\n', " ");
-    assert_eq!(list(1), "README.md adapter_config.json adapter_model.safetensors lineage.json metrics.jsonl ");
+    assert_eq!(
+        list(1),
+        "README.md adapter_config.json adapter_model.safetensors lineage.json metrics.jsonl samples.jsonl "
+    );
     assert_eq!(list(2), "predictions.jsonl report.html report.json ");
     assert!(status["phases"][2]["metrics"]["score"].as_f64().unwrap() > 50.0, "{status:#}");
     assert!(

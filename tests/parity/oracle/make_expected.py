@@ -24,7 +24,7 @@ COMPLETIONS = [
     " It is",
     " <think>Red is first.</think><answer>A</answer>",
 ]
-REWARDS, BETA, TEMPERATURE = [2.3, 0.0, 1.0, 2.3], 0.4, 0.8
+REWARDS, BETA, TEMPERATURE, LONGEST, LAMBDA = [2.3, 0.0, 1.0, 2.3], 0.4, 0.8, 64, 1.5
 
 
 def noise(count: int, seed: int) -> torch.Tensor:
@@ -118,34 +118,60 @@ class Oracle(Reference):
             optimiser.zero_grad()
         self.found[f"{self.prefix}trace"] = torch.stack(losses).detach()
 
+    def log_probs(self, tokens: list[int], sampled: bool = True) -> torch.Tensor:
+        """Of a reply to the first row. Each reply is run whole, with the video, as TRL runs it."""
+        prompt = self.inputs(ROWS[0])
+        ids = torch.cat([prompt["input_ids"], torch.tensor([tokens])], 1)
+        longer = {**prompt, "input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        if "mm_token_type_ids" in prompt:
+            longer["mm_token_type_ids"] = torch.nn.functional.pad(prompt["mm_token_type_ids"], (0, len(tokens)))
+        logits = self.model(**longer).logits[0, -len(tokens) - 1 : -1]
+        if sampled:
+            logits = (logits / TEMPERATURE).index_fill(1, torch.tensor(self.banned()), -torch.inf)
+        return logits.log_softmax(-1)[range(len(tokens)), tokens]
+
+    def completions(self) -> list[list[int]]:
+        tokenizer = self.processor.tokenizer
+        return [tokenizer.encode(text) + [tokenizer.eos_token_id] * (text != " It is") for text in COMPLETIONS]
+
     def grpo(self) -> None:
-        """Each completion is run whole, with the video, as TRL runs it."""
-        tokenizer, prompt = self.processor.tokenizer, self.inputs(ROWS[0])
-        banned = torch.tensor(self.banned())
-        completions = [tokenizer.encode(text) + [tokenizer.eos_token_id] * (text != " It is") for text in COMPLETIONS]
-
-        def log_probs(tokens: list[int]) -> torch.Tensor:
-            ids = torch.cat([prompt["input_ids"], torch.tensor([tokens])], 1)
-            longer = {**prompt, "input_ids": ids, "attention_mask": torch.ones_like(ids)}
-            if "mm_token_type_ids" in prompt:
-                longer["mm_token_type_ids"] = torch.nn.functional.pad(prompt["mm_token_type_ids"], (0, len(tokens)))
-            logits = self.model(**longer).logits
-            logits = (logits[0, -len(tokens) - 1 : -1] / TEMPERATURE).index_fill(1, banned, -torch.inf)
-            return logits.log_softmax(-1)[range(len(tokens)), tokens]
-
+        completions = self.completions()
         if not self.prefix:
             self.set_adapter(5000, 0.03 if self.model.name_or_path == REAL else 0.15)
             with torch.no_grad():
-                self.anchors = [log_probs(tokens) for tokens in completions]
+                self.anchors = [self.log_probs(tokens) for tokens in completions]
         self.reset()
         rewards, losses = torch.tensor(REWARDS), []
         for index, advantage in enumerate((rewards - rewards.mean()) / (rewards.std() + 1e-4)):
-            policy = log_probs(completions[index])
+            policy = self.log_probs(completions[index])
             ratio, gap = (policy - policy.detach()).exp(), (self.anchors[index] - policy).clamp(-10, 10)
             gain = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
             losses.append((BETA * (gap.exp() - gap - 1) - gain).mean())
             self.found[f"grpo.{index}.tokens"] = torch.tensor(completions[index])
         self.keep_gradients("grpo", torch.stack(losses).mean())
+
+    def variants(self) -> None:
+        """A second update on replies that the reference drew, so that some ratios are clipped."""
+        for name, (low, high) in {"dapo": (0.2, 0.28), "drGrpo": (0.2, 0.2), "gspo": (3e-4, 4e-4)}.items():
+            self.reset()
+            rewards, losses = torch.tensor(REWARDS), []
+            advantages = (rewards - rewards.mean()) / (1 if name == "drGrpo" else rewards.std() + 1e-4)
+            for tokens, drawn, advantage in zip(self.completions(), self.anchors, advantages, strict=True):
+                gaps = self.log_probs(tokens) - drawn
+                ratio = (gaps.mean().expand_as(gaps) if name == "gspo" else gaps).exp()
+                losses.append(-torch.minimum(ratio * advantage, ratio.clamp(1 - low, 1 + high) * advantage))
+            reduced = {
+                "dapo": torch.cat(losses[:2] + losses[3:]).mean(),
+                "drGrpo": torch.cat(losses).sum() / (len(losses) * LONGEST),
+                "gspo": torch.stack([loss.mean() for loss in losses]).mean(),
+            }
+            self.keep_gradients(name, reduced[name])
+
+    def orpo(self) -> None:
+        self.reset()
+        chosen, rejected = (self.log_probs(tokens, sampled=False).mean() for tokens in self.completions()[:2])
+        odds = chosen - rejected - (torch.log1p(-chosen.exp()) - torch.log1p(-rejected.exp()))
+        self.keep_gradients("orpo", -chosen - LAMBDA * torch.nn.functional.logsigmoid(odds))
 
 
 def vision_model(name: str, rank: int, kept: int, pixels: int) -> dict[str, torch.Tensor]:
@@ -157,10 +183,14 @@ def vision_model(name: str, rank: int, kept: int, pixels: int) -> dict[str, torc
         oracle.positions_and_greedy_text()
     oracle.sft()
     oracle.grpo()
+    oracle.orpo()
+    if name == TINY:
+        oracle.variants()
     if name != REAL:
         oracle.tune_fully()
         oracle.sft()
         oracle.grpo()
+        oracle.orpo()
     return oracle.found
 
 

@@ -8,11 +8,11 @@ use std::sync::atomic::AtomicBool;
 
 use candle_core::{Device, Tensor};
 use reelproof_feed::rng;
-use reelproof_model::{BaseName, Gradients, Ops, Policy, Precision, Request, Sampler, Softmax};
+use reelproof_model::{BaseName, Completion, Gradients, Ops, Policy, Precision, Prompt, Request, Sampler, Softmax};
 use reelproof_scoring::{advantages, target_text};
-use reelproof_spec::{Order, Outcome, PromptStyle};
+use reelproof_spec::{LossSettings, Order, Outcome, PromptStyle, Variant};
 use reelproof_store::{Cache, Secrets};
-use reelproof_train::{Group, add_group_gradient};
+use reelproof_train::{Lesson, add_pair_gradient};
 use reelproof_worker::{Host, Site, carry_out};
 use serde_json::{Value, json};
 
@@ -114,19 +114,48 @@ fn sft_loss(subject: &Subject, policy: &Policy, sum: &mut Gradients) -> f32 {
     loss
 }
 
-fn grpo_loss(subject: &Subject, policy: &Policy, sum: &mut Gradients) -> f32 {
-    let (model, reference) = (&subject.model, subject.model.policy(Some(&subject.reference_adapter())).unwrap());
-    let replies = [0, 1, 2, 3].map(|index| subject.expected.tokens(&format!("grpo.{index}.tokens")));
-    let prompt = subject.prompt(&rows()[0], Some(subject.size.reduced_pixels));
-    let group = Group {
-        prompt: &prompt,
-        replies: &replies.each_ref().map(Vec::as_slice),
-        advantages: &advantages(&[2.3, 0.0, 1.0, 2.3]),
-        softmax: Softmax { temperature: 0.8, banned: model.banned() },
-        beta: 0.4,
-        weight: 1.0,
+/// The oracle's replies to the first row, of which the third was cut short.
+fn replies(subject: &Subject) -> (Prompt, [Completion; 4]) {
+    let completion = |index: usize| {
+        let tokens = subject.expected.tokens(&format!("grpo.{index}.tokens"));
+        Completion { tokens, stopped: index != 2, ..Completion::default() }
     };
-    add_group_gradient(policy.training_pass(&prompt).unwrap(), Some(&reference), group, sum).unwrap().0 as f32
+    (subject.prompt(&rows()[0], Some(subject.size.reduced_pixels)), [0, 1, 2, 3].map(completion))
+}
+
+/// Plain GRPO makes a first update with a KL term. A variant makes a second, on replies that the reference drew.
+fn grpo_loss(subject: &Subject, variant: Variant, policy: &Policy, sum: &mut Gradients) -> f32 {
+    const LONGEST: usize = 64;
+    let (model, reference) = (&subject.model, subject.model.policy(Some(&subject.reference_adapter())).unwrap());
+    let ((prompt, replies), softmax) = (replies(subject), Softmax { temperature: 0.8, banned: model.banned() });
+    let beta = (variant == Variant::Grpo).then_some(0.4);
+    let loss = LossSettings { variant: Some(variant), beta, ..LossSettings::default() }.resolved();
+    let (mut lesson, mut weight) = (Lesson::new(loss, &replies), 1.0);
+    lesson.advantages = advantages(&[2.3, 0.0, 1.0, 2.3], loss.scale_rewards);
+    if variant == Variant::Grpo {
+        lesson.anchor_to(&reference, &prompt, softmax).unwrap();
+    } else {
+        let pass = reference.training_pass(&prompt).unwrap();
+        let first = lesson.learn(pass, softmax, (1.0, LONGEST), &mut Gradients::default()).unwrap();
+        weight = if variant == Variant::Dapo { (replies.len() * LONGEST) as f64 / first.tokens as f64 } else { 1.0 };
+    }
+    let learned = lesson.learn(policy.training_pass(&prompt).unwrap(), softmax, (weight, LONGEST), sum).unwrap();
+    assert_eq!((1..learned.tokens).contains(&learned.clipped_tokens), variant != Variant::Grpo);
+    learned.loss as f32
+}
+
+fn orpo_loss(subject: &Subject, policy: &Policy, sum: &mut Gradients) -> f32 {
+    let (prompt, [chosen, rejected, ..]) = replies(subject);
+    let pass = policy.training_pass(&prompt).unwrap();
+    add_pair_gradient(pass, [&chosen.tokens, &rejected.tokens], (1.5, 1.0), sum).unwrap().0 as f32
+}
+
+#[test]
+fn variants_of_grpo() {
+    let subject = Subject::new(TINY, Ops::tuned_cpu(Precision::F32));
+    for (name, variant) in [("dapo", Variant::Dapo), ("drGrpo", Variant::DrGrpo), ("gspo", Variant::Gspo)] {
+        Tuning::Lora.check_gradients(&subject, name, F32, |policy, sum| grpo_loss(&subject, variant, policy, sum));
+    }
 }
 
 /// Through a whole job: warm-up, cosine decay, clipping, weight decay and accumulation over three rows.
@@ -191,7 +220,10 @@ fn check(size: Size, ops: Ops, trace: Option<&str>) {
         subject.model.pace = pace;
         for tuning in tunings {
             tuning.check_gradients(&subject, "sft", tolerance, |policy, sum| sft_loss(&subject, policy, sum));
-            tuning.check_gradients(&subject, "grpo", tolerance, |policy, sum| grpo_loss(&subject, policy, sum));
+            tuning.check_gradients(&subject, "grpo", tolerance, |policy, sum| {
+                grpo_loss(&subject, Variant::Grpo, policy, sum)
+            });
+            tuning.check_gradients(&subject, "orpo", tolerance, |policy, sum| orpo_loss(&subject, policy, sum));
         }
     }
     for (precision, &tuning) in

@@ -23,10 +23,15 @@ fn prompt_at(size: Size, fps: f64) -> (Prompt, String) {
     (0..64).for_each(|index| Frame::new(96, 64).save(folder.path().join(format!("{index}.png"))).unwrap());
     let place =
         Access::new(&Common::default(), Secrets::Environment).open(&folder.path().to_str().unwrap().into()).unwrap();
-    let media = Media { files: reelproof_feed::MediaFiles::find(&place, Some(8.0)).unwrap().unwrap(), place };
+    let media = Media::new(
+        place.clone(),
+        reelproof_feed::MediaFiles::find(&place, Some(8.0)).unwrap().unwrap(),
+        "",
+        Default::default(),
+    );
     let video = Video { fps: Some(fps), max_frames: Some(64), max_pixels_per_frame: Some(96 * 64), ..Video::default() };
     let vision = model.architecture.vision().unwrap();
-    let mut clip = media.read(&video, vision.spacing()).unwrap();
+    let mut clip = media.read(&video, vision.spacing(), 0).unwrap();
     let token = if size.name == QWEN3.name { 32 } else { 28 };
     clip.frames.fill(Frame::new(3 * token, 2 * token));
     let prompt = model.prompt(Some(&model.visual(clip).unwrap()), "Why?").unwrap();

@@ -7,7 +7,7 @@ use candle_core::{DType, Device, Tensor};
 use reelproof_data::{Row, read_rows};
 use reelproof_feed::{Media, ModelFiles, pixel_budget, rng};
 use reelproof_model::{Adapter, Model, Ops, Policy, Prompt};
-use reelproof_scoring::question_text;
+use reelproof_scoring::Prompts;
 use reelproof_spec::{Common, PromptStyle, Video};
 use reelproof_store::{Access, Secrets};
 use reelproof_worker::ModelPin;
@@ -54,10 +54,10 @@ pub fn prompt_for(model: &Model, row: &Row, most_pixels: Option<u32>) -> Prompt 
             (model.architecture.vision().unwrap(), Access::new(&Common::default(), Secrets::Environment));
         let media = Media::at(access.open(&fixture(name).to_str().unwrap().into()).unwrap()).unwrap();
         model
-            .visual(vision.resize(&media.read(&video, vision.spacing()).unwrap(), pixel_budget(&video)).unwrap())
+            .visual(vision.resize(&media.read(&video, vision.spacing(), 0).unwrap(), pixel_budget(&video)).unwrap())
             .unwrap()
     });
-    model.prompt(visual.as_ref(), &question_text(row, PromptStyle::Plain)).unwrap()
+    model.prompt(visual.as_ref(), &Prompts::default().question(row, PromptStyle::Plain, None).unwrap()).unwrap()
 }
 
 pub fn last_logits(policy: &Policy, prompt: &Prompt) -> Vec<f32> {

@@ -1,0 +1,89 @@
+//! What a data job has done so far: each finished block of items, and each answer in an unfinished one.
+
+use std::collections::BTreeMap;
+
+use reelproof_consult::Answer;
+use reelproof_spec::{Reason, Result};
+use reelproof_store::{Place, at_once, parse_stored};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::desk::Answers;
+
+const VERSION: u32 = 1;
+const FILES_AT_ONCE: usize = 16;
+
+/// In items, except for `rows`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counts {
+    pub read: usize,
+    pub kept: usize,
+    pub dropped: BTreeMap<String, usize>,
+    pub rows: usize,
+    pub model_labelled_rows: usize,
+    /// Why the first unusable item is so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_unusable: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Block {
+    pub counts: Counts,
+    /// JSON Lines.
+    pub rows: String,
+}
+
+#[derive(Deserialize)]
+struct Stored<T> {
+    value: T,
+}
+
+pub struct Journal(pub Place);
+
+fn write(file: &Place, value: impl Serialize) -> Result<()> {
+    file.create(json!({"version": VERSION, "value": value}).to_string().as_bytes()).map(drop)
+}
+
+fn read<T: DeserializeOwned>(file: &Place) -> Result<Option<T>> {
+    match file.read(None) {
+        Err(failure) if failure.reason == Reason::InputNotFound => Ok(None),
+        bytes => parse_stored(&file.uri(), &bytes?, VERSION).map(|Stored { value }| Some(value)),
+    }
+}
+
+impl Journal {
+    fn folder(&self, block: usize) -> Place {
+        self.0.join(&format!("{block:08}"))
+    }
+
+    fn file(&self, block: usize) -> Place {
+        self.0.join(&format!("{block:08}.json"))
+    }
+
+    pub fn block(&self, block: usize) -> Result<Option<Block>> {
+        read(&self.file(block))
+    }
+
+    /// Its answers are then no longer needed.
+    pub fn finish(&self, index: usize, block: &Block) -> Result<()> {
+        write(&self.file(index), block)?;
+        at_once(FILES_AT_ONCE, &self.answer_keys(index)?, |key| self.folder(index).join(key).delete()).map(drop)
+    }
+
+    /// A killed writer may have left a draft.
+    fn answer_keys(&self, block: usize) -> Result<Vec<String>> {
+        Ok(self.folder(block).list()?.into_iter().filter(|name| !name.starts_with('.')).collect())
+    }
+
+    pub fn answers(&self, block: usize) -> Result<Answers> {
+        let keys = self.answer_keys(block)?;
+        let answers = at_once(FILES_AT_ONCE, &keys, |key| read(&self.folder(block).join(key)))?;
+        Ok(keys.into_iter().zip(answers).filter_map(|(key, answer)| Some((key, Ok(answer?)))).collect())
+    }
+
+    pub fn record(&self, block: usize, key: &str, answer: &Answer) -> Result<()> {
+        write(&self.folder(block).join(key), answer)
+    }
+}

@@ -1,0 +1,91 @@
+//! A record's fields, read as the types that they should have.
+
+use reelproof_spec::excerpt;
+use serde_json::{Map, Value};
+
+use crate::{Span, parse_time, parse_yes_or_no};
+
+const MOST_RECORD_BYTES: usize = 1 << 20;
+
+/// The problem and its remedy.
+pub type Checked<T> = Result<T, String>;
+
+pub struct Record(Map<String, Value>);
+
+impl Record {
+    /// Field names are read in any letter case.
+    pub fn parse(text: &str) -> Checked<Self> {
+        if text.len() > MOST_RECORD_BYTES {
+            return Err("the record is larger than 1 MiB; shorten it".into());
+        }
+        let fields: Map<_, _> =
+            serde_json::from_str(text).map_err(|_| "a record must be a JSON object, nested at most 128 deep")?;
+        let mut record = Self(Map::new());
+        for (name, value) in fields {
+            if record.0.insert(name.trim().to_lowercase(), value).is_some() {
+                return Err(format!("two fields are named {} in some letter case; keep one", excerpt(&name)));
+            }
+        }
+        Ok(record)
+    }
+
+    /// For a row without `field`. One that holds it under another name would otherwise be misread without a word.
+    pub fn refuse_look_alikes(&self, field: &str, others: &[&str]) -> Checked<()> {
+        match others.iter().find(|&&name| self.has(name)) {
+            Some(name) => Err(format!("the field `{name}` is not read; rename it to `{field}`")),
+            None => Ok(()),
+        }
+    }
+
+    /// The first of the names that is set.
+    pub fn take<'a>(&mut self, names: &[&'a str]) -> Option<(&'a str, Value)> {
+        names.iter().find_map(|&name| Some((name, self.0.remove(name).filter(|value| !value.is_null())?)))
+    }
+
+    pub fn text(&mut self, names: &[&str]) -> Checked<Option<String>> {
+        let text = self.take(names).map(|(name, value)| scalar(name, value)).transpose()?;
+        Ok(text.filter(|text| !text.is_empty()))
+    }
+
+    pub fn list(&mut self, name: &str) -> Checked<Vec<String>> {
+        match self.take(&[name]) {
+            None => Ok(Vec::new()),
+            Some((_, Value::Array(items))) => items.into_iter().map(|item| scalar(name, item)).collect(),
+            Some(_) => Err(format!("`{name}` must be a list of texts")),
+        }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|value| !value.is_null())
+    }
+
+    pub fn flag(&mut self, name: &str) -> Checked<Option<bool>> {
+        let flag = |text: String| parse_yes_or_no(&text).ok_or(format!("`{name}` must be true or false"));
+        self.text(&[name])?.map(flag).transpose()
+    }
+
+    pub fn time(&mut self, name: &str) -> Checked<Option<f64>> {
+        self.text(&[name])?.map(|text| time(name, &text)).transpose()
+    }
+
+    pub fn spans(&mut self, names: &[&str]) -> Checked<Vec<Span>> {
+        let Some((name, value)) = self.take(names) else { return Ok(Vec::new()) };
+        let pairs: Vec<[Value; 2]> =
+            serde_json::from_value(value).map_err(|_| format!("`{name}` must be a list of [start, end] in seconds"))?;
+        let seconds = |value: Value| time(name, &scalar(name, value)?);
+        pairs.into_iter().map(|[start, end]| Ok([seconds(start)?, seconds(end)?])).collect()
+    }
+}
+
+fn scalar(name: &str, value: Value) -> Checked<String> {
+    match value {
+        Value::String(text) => Ok(text.trim().to_owned()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        other => Err(format!("`{name}` holds {}, where a text is needed", excerpt(&other.to_string()))),
+    }
+}
+
+fn time(name: &str, text: &str) -> Checked<f64> {
+    let seconds = parse_time(text).filter(|seconds| *seconds >= 0.0);
+    seconds.ok_or_else(|| format!("`{name}` holds {}; write seconds from 0, such as 12.5", excerpt(text)))
+}

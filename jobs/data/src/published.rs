@@ -1,0 +1,79 @@
+//! Records as ActivityNet Captions, Reversed-in-Time and HAVEN publish them. They name videos without an ending.
+
+use crate::answer::checked_answer;
+use crate::fields::{Checked, Record};
+use crate::record::checked_path;
+use crate::{Position, Problem, Row, Segment, labelled, option_letter};
+
+/// One video's descriptions. `file` is for warnings.
+pub fn video(id: &str, mut record: Record, position: Position, file: &str) -> Checked<Vec<Row>> {
+    let (question, problem) = (Row::DESCRIBE.into(), Problem::Description);
+    let video = Row { media: Some(checked_path(id)?), question, problem, position, ..Row::default() };
+    let mut described = Vec::new();
+    if record.has("timestamps") {
+        let (spans, sentences) = (record.spans(&["timestamps"])?, record.list("sentences")?);
+        if spans.len() != sentences.len() {
+            return Err(format!(
+                "it has {} timestamps but {} sentences; give one for each",
+                spans.len(),
+                sentences.len()
+            ));
+        }
+        for ([start, end], sentence) in spans.into_iter().zip(sentences) {
+            match start < end && !sentence.is_empty() {
+                true => described.push((Segment { start: Some(start), end: Some(end), reversed: false }, sentence)),
+                // One slip in a published file must not make all of it unusable.
+                false => {
+                    tracing::warn!("{file} {position}: leaving out {start} to {end}, which has no length or no text")
+                }
+            }
+        }
+    } else if record.has("forward_captions") {
+        let has_reverse = record.flag("reverse")?.unwrap_or(true);
+        for (name, reversed) in [("forward_captions", false), ("reverse_captions", true)] {
+            let captions = record.list(name)?.into_iter().filter(|text| !text.is_empty() && (has_reverse || !reversed));
+            described.extend(captions.map(|text| (Segment { reversed, ..Segment::default() }, text)));
+        }
+    } else {
+        return Err(
+            "a file of records by id must be ActivityNet Captions, with `timestamps`, or Reversed-in-Time, with \
+                    `forward_captions`; write others as a JSON array"
+                .into(),
+        );
+    }
+    let row = |(index, (segment, answer))| Row { id: format!("{id}-{index}"), segment, answer, ..video.clone() };
+    Ok(described.into_iter().enumerate().map(row).collect())
+}
+
+pub fn is_haven(record: &Record) -> bool {
+    record.has("video path") && record.has("form")
+}
+
+/// Its `Begin` and `End` are times in the source, from which the published clip has already been cut.
+pub fn haven(mut record: Record, position: Position) -> Checked<Row> {
+    let mut required = |name: &str| record.text(&[name])?.ok_or_else(|| format!("the row has no `{name}`; add it"));
+    let (question, answer, form) = (required("question")?, required("answer")?, required("form")?.to_lowercase());
+    let media = Some(checked_path(&required("video path")?)?);
+    let (question, options) = match form.as_str() {
+        "multiple-choice" => split_options(&question),
+        "binary-choice" if crate::parse_yes_or_no(&answer).is_some() => (question, vec!["Yes".into(), "No".into()]),
+        _ => (question, Vec::new()),
+    };
+    let problem = if options.is_empty() { Problem::FreeForm } else { Problem::Choice };
+    let answer = checked_answer(problem, answer, &options)?;
+    let id = record.text(&["index"])?.unwrap_or_else(|| position.row.to_string());
+    let mut row = Row { id, media, problem, question, options: labelled(options), answer, position, ..Row::default() };
+    row.notes.category = record.text(&["aspects"])?;
+    Ok(row)
+}
+
+/// "Which? A. One. B. Two." as its question and its options.
+fn split_options(text: &str) -> (String, Vec<String>) {
+    let (mut parts, mut rest) = (Vec::new(), text);
+    while let Some((before, after)) = rest.split_once(&format!("{}. ", option_letter(parts.len().min(25)))) {
+        parts.push(before.trim().to_owned());
+        rest = after;
+    }
+    parts.push(rest.trim().to_owned());
+    (parts.remove(0), parts.iter().map(|option| option.trim_end_matches('.').to_owned()).collect())
+}
