@@ -4,7 +4,7 @@ CARGO_FLAGS := --release --workspace --locked
 CUDA_FLAGS := $(CARGO_FLAGS) --features reelproof/cuda
 PYTHON := "$$(scripts/python-env)/python"
 
-.PHONY: tools build demo test lint manifests images e2e parity bench cuda cuda-lint gpu-check gpu-rehearsal full-size
+.PHONY: tools build demo test lint manifests images e2e parity real-server bench bench-rewards bench-evidence cuda cuda-lint gpu-check gpu-rehearsal full-size
 
 tools:
 	@scripts/install-tools
@@ -15,7 +15,7 @@ build: tools
 demo: build
 	$(BIN)/reelproof demo
 
-test e2e parity bench: export AWS_EC2_METADATA_DISABLED := true
+test e2e parity real-server bench bench-rewards bench-evidence: export AWS_EC2_METADATA_DISABLED := true
 
 test: tools
 	cargo test $(CARGO_FLAGS) --no-fail-fast
@@ -38,9 +38,18 @@ e2e: images
 parity: build
 	$(PYTHON) tests/parity/oracle/check_outputs.py $(BIN)/reelproof
 
+real-server: tools
+	scripts/with-server cargo test $(CARGO_FLAGS) --test cli -- --ignored --nocapture real_server
+
 # PEER is the folder with the PyTorch baselines; see docs/performance.md.
 bench: build
 	$(PYTHON) bench/compare.py $(BIN)/reelproof $(PEER) $(BENCH_FLAGS)
+
+bench-rewards: build
+	python3 bench/rewards.py $(BIN)/reelproof reelproof-demo-dpl
+
+bench-evidence: build
+	python3 bench/evidence.py $(BIN)/reelproof reelproof-demo
 
 # A forward pass of a random Qwen2.5-VL-3B beside transformers'. Needs 16 GiB of memory and 8 of disk.
 full-size: export REELPROOF_FULL_SIZE := $(abspath dist/full-size)

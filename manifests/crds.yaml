@@ -127,6 +127,943 @@ spec:
                           minimum: 1.0
                           type: integer
                       type: object
+                    curate:
+                      description: One step that makes training data.
+                      properties:
+                        captions:
+                          description: Describes each segment several times, and merges the descriptions.
+                          properties:
+                            describers:
+                              default: []
+                              description: "Each sees the segment. Default: the job's model."
+                              items:
+                                properties:
+                                  concurrency:
+                                    description: "The most requests in flight from each rank. Default: 8."
+                                    format: int64
+                                    maximum: 256.0
+                                    minimum: 1.0
+                                    type: integer
+                                  endpoint:
+                                    description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                    maxLength: 1024
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must start with http:// or https://
+                                      rule: self.startsWith('http://') || self.startsWith('https://')
+                                  model:
+                                    description: A model to run in the job's own process.
+                                    maxLength: 1024
+                                    minLength: 1
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be a path, or start with hf://, s3:// or phase://
+                                      rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                  name:
+                                    description: The model's name on that server.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  secretRef:
+                                    description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                    properties:
+                                      name:
+                                        description: >-
+                                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                          variables instead.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  timeoutSeconds:
+                                    description: "How long one request may take. Default: 60."
+                                    format: int64
+                                    maximum: 3600.0
+                                    minimum: 1.0
+                                    type: integer
+                                  video:
+                                    description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                    properties:
+                                      fps:
+                                        description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                        format: double
+                                        maximum: 240.0
+                                        minimum: 0.001
+                                        type: number
+                                      maxFrames:
+                                        description: "The most frames taken from one video. Default: 16."
+                                        format: int64
+                                        maximum: 768.0
+                                        minimum: 1.0
+                                        type: integer
+                                      maxPixelsPerFrame:
+                                        description: "The largest area of one frame or image. Default: the model's own size."
+                                        format: int64
+                                        maximum: 67108864.0
+                                        minimum: 1.0
+                                        type: integer
+                                      maxPixelsTotal:
+                                        description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                        format: int64
+                                        maximum: 2147483647.0
+                                        minimum: 1.0
+                                        type: integer
+                                      shuffle:
+                                        description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                        type: boolean
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of model and endpoint
+                                  rule: has(self.model) != has(self.endpoint)
+                                - message: endpoint and name go together
+                                  rule: has(self.endpoint) == has(self.name)
+                                - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                  rule: >-
+                                    has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                    has(self.timeoutSeconds))
+                              maxItems: 4
+                              type: array
+                            samples:
+                              default: 3
+                              description: Descriptions drawn from each describer.
+                              format: int64
+                              maximum: 16.0
+                              minimum: 1.0
+                              type: integer
+                            writer:
+                              description: "Merges them, without the video. Default: the job's model."
+                              properties:
+                                concurrency:
+                                  description: "The most requests in flight from each rank. Default: 8."
+                                  format: int64
+                                  maximum: 256.0
+                                  minimum: 1.0
+                                  type: integer
+                                endpoint:
+                                  description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must start with http:// or https://
+                                    rule: self.startsWith('http://') || self.startsWith('https://')
+                                model:
+                                  description: A model to run in the job's own process.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a path, or start with hf://, s3:// or phase://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                name:
+                                  description: The model's name on that server.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                secretRef:
+                                  description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                  properties:
+                                    name:
+                                      description: >-
+                                        A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                        variables instead.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                timeoutSeconds:
+                                  description: "How long one request may take. Default: 60."
+                                  format: int64
+                                  maximum: 3600.0
+                                  minimum: 1.0
+                                  type: integer
+                                video:
+                                  description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                  properties:
+                                    fps:
+                                      description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                      format: double
+                                      maximum: 240.0
+                                      minimum: 0.001
+                                      type: number
+                                    maxFrames:
+                                      description: "The most frames taken from one video. Default: 16."
+                                      format: int64
+                                      maximum: 768.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsPerFrame:
+                                      description: "The largest area of one frame or image. Default: the model's own size."
+                                      format: int64
+                                      maximum: 67108864.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsTotal:
+                                      description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                      format: int64
+                                      maximum: 2147483647.0
+                                      minimum: 1.0
+                                      type: integer
+                                    shuffle:
+                                      description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                      type: boolean
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of model and endpoint
+                                rule: has(self.model) != has(self.endpoint)
+                              - message: endpoint and name go together
+                                rule: has(self.endpoint) == has(self.name)
+                              - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                rule: >-
+                                  has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                  has(self.timeoutSeconds))
+                          type: object
+                        claims:
+                          description: Turns questions and their answers into captions to judge.
+                          properties:
+                            writer:
+                              description: "Writes each caption as one plain sentence. Default: none, so the question and the answer are quoted."
+                              properties:
+                                concurrency:
+                                  description: "The most requests in flight from each rank. Default: 8."
+                                  format: int64
+                                  maximum: 256.0
+                                  minimum: 1.0
+                                  type: integer
+                                endpoint:
+                                  description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must start with http:// or https://
+                                    rule: self.startsWith('http://') || self.startsWith('https://')
+                                model:
+                                  description: A model to run in the job's own process.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a path, or start with hf://, s3:// or phase://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                name:
+                                  description: The model's name on that server.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                secretRef:
+                                  description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                  properties:
+                                    name:
+                                      description: >-
+                                        A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                        variables instead.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                timeoutSeconds:
+                                  description: "How long one request may take. Default: 60."
+                                  format: int64
+                                  maximum: 3600.0
+                                  minimum: 1.0
+                                  type: integer
+                                video:
+                                  description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                  properties:
+                                    fps:
+                                      description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                      format: double
+                                      maximum: 240.0
+                                      minimum: 0.001
+                                      type: number
+                                    maxFrames:
+                                      description: "The most frames taken from one video. Default: 16."
+                                      format: int64
+                                      maximum: 768.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsPerFrame:
+                                      description: "The largest area of one frame or image. Default: the model's own size."
+                                      format: int64
+                                      maximum: 67108864.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsTotal:
+                                      description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                      format: int64
+                                      maximum: 2147483647.0
+                                      minimum: 1.0
+                                      type: integer
+                                    shuffle:
+                                      description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                      type: boolean
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of model and endpoint
+                                rule: has(self.model) != has(self.endpoint)
+                              - message: endpoint and name go together
+                                rule: has(self.endpoint) == has(self.name)
+                              - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                rule: >-
+                                  has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                  has(self.timeoutSeconds))
+                          type: object
+                        coldStart:
+                          description: Writes traces with perception units, for questions and for reordering tasks.
+                          properties:
+                            captioner:
+                              description: "Describes each frame. Default: the job's model."
+                              properties:
+                                concurrency:
+                                  description: "The most requests in flight from each rank. Default: 8."
+                                  format: int64
+                                  maximum: 256.0
+                                  minimum: 1.0
+                                  type: integer
+                                endpoint:
+                                  description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must start with http:// or https://
+                                    rule: self.startsWith('http://') || self.startsWith('https://')
+                                model:
+                                  description: A model to run in the job's own process.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a path, or start with hf://, s3:// or phase://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                name:
+                                  description: The model's name on that server.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                secretRef:
+                                  description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                  properties:
+                                    name:
+                                      description: >-
+                                        A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                        variables instead.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                timeoutSeconds:
+                                  description: "How long one request may take. Default: 60."
+                                  format: int64
+                                  maximum: 3600.0
+                                  minimum: 1.0
+                                  type: integer
+                                video:
+                                  description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                  properties:
+                                    fps:
+                                      description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                      format: double
+                                      maximum: 240.0
+                                      minimum: 0.001
+                                      type: number
+                                    maxFrames:
+                                      description: "The most frames taken from one video. Default: 16."
+                                      format: int64
+                                      maximum: 768.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsPerFrame:
+                                      description: "The largest area of one frame or image. Default: the model's own size."
+                                      format: int64
+                                      maximum: 67108864.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsTotal:
+                                      description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                      format: int64
+                                      maximum: 2147483647.0
+                                      minimum: 1.0
+                                      type: integer
+                                    shuffle:
+                                      description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                      type: boolean
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of model and endpoint
+                                rule: has(self.model) != has(self.endpoint)
+                              - message: endpoint and name go together
+                                rule: has(self.endpoint) == has(self.name)
+                              - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                rule: >-
+                                  has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                  has(self.timeoutSeconds))
+                            evaluator:
+                              description: "Checks each perception unit against its segment. Default: none, so only the format is checked."
+                              properties:
+                                concurrency:
+                                  description: "The most requests in flight from each rank. Default: 8."
+                                  format: int64
+                                  maximum: 256.0
+                                  minimum: 1.0
+                                  type: integer
+                                endpoint:
+                                  description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must start with http:// or https://
+                                    rule: self.startsWith('http://') || self.startsWith('https://')
+                                model:
+                                  description: A model to run in the job's own process.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a path, or start with hf://, s3:// or phase://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                name:
+                                  description: The model's name on that server.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                secretRef:
+                                  description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                  properties:
+                                    name:
+                                      description: >-
+                                        A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                        variables instead.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                timeoutSeconds:
+                                  description: "How long one request may take. Default: 60."
+                                  format: int64
+                                  maximum: 3600.0
+                                  minimum: 1.0
+                                  type: integer
+                                video:
+                                  description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                  properties:
+                                    fps:
+                                      description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                      format: double
+                                      maximum: 240.0
+                                      minimum: 0.001
+                                      type: number
+                                    maxFrames:
+                                      description: "The most frames taken from one video. Default: 16."
+                                      format: int64
+                                      maximum: 768.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsPerFrame:
+                                      description: "The largest area of one frame or image. Default: the model's own size."
+                                      format: int64
+                                      maximum: 67108864.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsTotal:
+                                      description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                      format: int64
+                                      maximum: 2147483647.0
+                                      minimum: 1.0
+                                      type: integer
+                                    shuffle:
+                                      description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                      type: boolean
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of model and endpoint
+                                rule: has(self.model) != has(self.endpoint)
+                              - message: endpoint and name go together
+                                rule: has(self.endpoint) == has(self.name)
+                              - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                rule: >-
+                                  has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                  has(self.timeoutSeconds))
+                            minSupport:
+                              default: 0.5
+                              description: >-
+                                A trace is dropped if the evaluator gives any of its units less support than
+                                this.
+                              format: double
+                              maximum: 1.0
+                              minimum: 0.0
+                              type: number
+                            writer:
+                              description: "Writes the events and the trace, without the video. Default: the job's model."
+                              properties:
+                                concurrency:
+                                  description: "The most requests in flight from each rank. Default: 8."
+                                  format: int64
+                                  maximum: 256.0
+                                  minimum: 1.0
+                                  type: integer
+                                endpoint:
+                                  description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must start with http:// or https://
+                                    rule: self.startsWith('http://') || self.startsWith('https://')
+                                model:
+                                  description: A model to run in the job's own process.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a path, or start with hf://, s3:// or phase://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                name:
+                                  description: The model's name on that server.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                secretRef:
+                                  description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                  properties:
+                                    name:
+                                      description: >-
+                                        A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                        variables instead.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                timeoutSeconds:
+                                  description: "How long one request may take. Default: 60."
+                                  format: int64
+                                  maximum: 3600.0
+                                  minimum: 1.0
+                                  type: integer
+                                video:
+                                  description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                  properties:
+                                    fps:
+                                      description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                      format: double
+                                      maximum: 240.0
+                                      minimum: 0.001
+                                      type: number
+                                    maxFrames:
+                                      description: "The most frames taken from one video. Default: 16."
+                                      format: int64
+                                      maximum: 768.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsPerFrame:
+                                      description: "The largest area of one frame or image. Default: the model's own size."
+                                      format: int64
+                                      maximum: 67108864.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsTotal:
+                                      description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                      format: int64
+                                      maximum: 2147483647.0
+                                      minimum: 1.0
+                                      type: integer
+                                    shuffle:
+                                      description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                      type: boolean
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of model and endpoint
+                                rule: has(self.model) != has(self.endpoint)
+                              - message: endpoint and name go together
+                                rule: has(self.endpoint) == has(self.name)
+                              - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                rule: >-
+                                  has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                  has(self.timeoutSeconds))
+                          type: object
+                        data:
+                          description: The files to read.
+                          items:
+                            properties:
+                              endpoint:
+                                description: "The S3 server of this entry. Default: storage's, with storage's Secret."
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must start with http:// or https://
+                                  rule: self.startsWith('http://') || self.startsWith('https://')
+                              frameRate:
+                                description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                                format: double
+                                maximum: 240.0
+                                minimum: 0.001
+                                type: number
+                              limit:
+                                description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
+                                format: int64
+                                maximum: 2147483647.0
+                                minimum: 1.0
+                                type: integer
+                              mediaRoot:
+                                description: "The folder that media paths are relative to. Default: the data file's."
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a path, or start with s3:// or hf://datasets/
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                              secretRef:
+                                description: A Secret with this entry's AWS_* keys.
+                                properties:
+                                  name:
+                                    description: >-
+                                      A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                      variables instead.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              uri:
+                                description: |-
+                                  A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                                  such as phase://NAME.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                            required:
+                            - uri
+                            type: object
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        debias:
+                          description: Drops the pairs whose words give their labels away.
+                          properties:
+                            minCount:
+                              default: 5
+                              description: A rarer word than this is never a give-away.
+                              format: int64
+                              maximum: 1000000.0
+                              minimum: 1.0
+                              type: integer
+                            review:
+                              default: 100
+                              description: Pairs put into review.jsonl for people to check.
+                              format: int64
+                              maximum: 100000.0
+                              minimum: 0.0
+                              type: integer
+                            rounds:
+                              default: 15
+                              description: How often words are counted and pairs dropped.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              type: integer
+                            share:
+                              default: 0.02
+                              description: The share of each side's captions that a round drops, with their pairs.
+                              format: double
+                              maximum: 0.5
+                              minimum: 0.0001
+                              type: number
+                            words:
+                              default: 30
+                              description: How many give-away words are found on each side in a round.
+                              format: int64
+                              maximum: 1000.0
+                              minimum: 1.0
+                              type: integer
+                          type: object
+                        evidence:
+                          description: Gives each question the visual facts behind its true answer.
+                          properties:
+                            form:
+                              default: facts
+                              description: >-
+                                facts are written with the question and its answer in hand; a caption is
+                                written without them.
+                              enum:
+                              - facts
+                              - caption
+                              type: string
+                            teacher:
+                              description: "Sees the media. Default: the job's model."
+                              properties:
+                                concurrency:
+                                  description: "The most requests in flight from each rank. Default: 8."
+                                  format: int64
+                                  maximum: 256.0
+                                  minimum: 1.0
+                                  type: integer
+                                endpoint:
+                                  description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must start with http:// or https://
+                                    rule: self.startsWith('http://') || self.startsWith('https://')
+                                model:
+                                  description: A model to run in the job's own process.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a path, or start with hf://, s3:// or phase://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                name:
+                                  description: The model's name on that server.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                secretRef:
+                                  description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                  properties:
+                                    name:
+                                      description: >-
+                                        A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                        variables instead.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                timeoutSeconds:
+                                  description: "How long one request may take. Default: 60."
+                                  format: int64
+                                  maximum: 3600.0
+                                  minimum: 1.0
+                                  type: integer
+                                video:
+                                  description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                  properties:
+                                    fps:
+                                      description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                      format: double
+                                      maximum: 240.0
+                                      minimum: 0.001
+                                      type: number
+                                    maxFrames:
+                                      description: "The most frames taken from one video. Default: 16."
+                                      format: int64
+                                      maximum: 768.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsPerFrame:
+                                      description: "The largest area of one frame or image. Default: the model's own size."
+                                      format: int64
+                                      maximum: 67108864.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsTotal:
+                                      description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                      format: int64
+                                      maximum: 2147483647.0
+                                      minimum: 1.0
+                                      type: integer
+                                    shuffle:
+                                      description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                      type: boolean
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of model and endpoint
+                                rule: has(self.model) != has(self.endpoint)
+                              - message: endpoint and name go together
+                                rule: has(self.endpoint) == has(self.name)
+                              - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                rule: >-
+                                  has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                  has(self.timeoutSeconds))
+                          type: object
+                        maxNewTokens:
+                          default: 768
+                          description: What a model writes is cut at this many tokens.
+                          format: int64
+                          maximum: 32768.0
+                          minimum: 1.0
+                          type: integer
+                        pairs:
+                          description: Makes a false and a true caption of each description.
+                          properties:
+                            perDescription:
+                              default: 1
+                              description: Pairs made from each description.
+                              format: int64
+                              maximum: 5.0
+                              minimum: 1.0
+                              type: integer
+                            types:
+                              default:
+                              - attribute
+                              - quantity
+                              - action
+                              - conflation
+                              - order
+                              description: "The kinds of error, which descriptions get in turn: attribute, quantity, action, conflation and order."
+                              items:
+                                enum:
+                                - attribute
+                                - quantity
+                                - action
+                                - conflation
+                                - order
+                                type: string
+                              maxItems: 5
+                              minItems: 1
+                              type: array
+                              x-kubernetes-list-type: set
+                            writer:
+                              description: "Writes both captions, without the video. Default: the job's model."
+                              properties:
+                                concurrency:
+                                  description: "The most requests in flight from each rank. Default: 8."
+                                  format: int64
+                                  maximum: 256.0
+                                  minimum: 1.0
+                                  type: integer
+                                endpoint:
+                                  description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must start with http:// or https://
+                                    rule: self.startsWith('http://') || self.startsWith('https://')
+                                model:
+                                  description: A model to run in the job's own process.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a path, or start with hf://, s3:// or phase://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                name:
+                                  description: The model's name on that server.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                secretRef:
+                                  description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                  properties:
+                                    name:
+                                      description: >-
+                                        A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                        variables instead.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                timeoutSeconds:
+                                  description: "How long one request may take. Default: 60."
+                                  format: int64
+                                  maximum: 3600.0
+                                  minimum: 1.0
+                                  type: integer
+                                video:
+                                  description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                  properties:
+                                    fps:
+                                      description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                      format: double
+                                      maximum: 240.0
+                                      minimum: 0.001
+                                      type: number
+                                    maxFrames:
+                                      description: "The most frames taken from one video. Default: 16."
+                                      format: int64
+                                      maximum: 768.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsPerFrame:
+                                      description: "The largest area of one frame or image. Default: the model's own size."
+                                      format: int64
+                                      maximum: 67108864.0
+                                      minimum: 1.0
+                                      type: integer
+                                    maxPixelsTotal:
+                                      description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                      format: int64
+                                      maximum: 2147483647.0
+                                      minimum: 1.0
+                                      type: integer
+                                    shuffle:
+                                      description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                      type: boolean
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of model and endpoint
+                                rule: has(self.model) != has(self.endpoint)
+                              - message: endpoint and name go together
+                                rule: has(self.endpoint) == has(self.name)
+                              - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                rule: >-
+                                  has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                  has(self.timeoutSeconds))
+                          type: object
+                        preferences:
+                          description: Makes preference pairs of the captions on which the job's model wavers.
+                          properties:
+                            build:
+                              default: both
+                              description: "Which pairs are built: direct, reasoning or both."
+                              enum:
+                              - direct
+                              - reasoning
+                              - both
+                              type: string
+                            samples:
+                              default: 8
+                              description: Verdicts drawn on each caption.
+                              format: int64
+                              maximum: 64.0
+                              minimum: 2.0
+                              type: integer
+                            temperature:
+                              default: 1.0
+                              description: The temperature that they are drawn at.
+                              format: double
+                              maximum: 10.0
+                              minimum: 0.01
+                              type: number
+                          type: object
+                        reordering:
+                          description: Makes a question on the order of each video's described segments.
+                          type: object
+                        reversal:
+                          description: Makes questions on forward and reversed playback, from Reversed-in-Time records.
+                          type: object
+                      required:
+                      - data
+                      type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          set exactly one of evidence, reversal, captions, pairs, debias, preferences,
+                          coldStart, reordering and claims; write {} for its defaults
+                        rule: "[has(self.evidence), has(self.reversal), has(self.captions), has(self.pairs), has(self.debias), has(self.preferences), has(self.coldStart), has(self.reordering), has(self.claims)].exists_one(named, named)"
                     eval:
                       description: Evaluation.
                       properties:
@@ -148,7 +1085,7 @@ spec:
                                 minimum: 0.001
                                 type: number
                               limit:
-                                description: "Uses a seeded sample of this many rows. Default: all."
+                                description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
                                 maximum: 2147483647.0
                                 minimum: 1.0
@@ -159,8 +1096,8 @@ spec:
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with hf://, s3:// or phase://
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                - message: must be a path, or start with s3:// or hf://datasets/
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
                               name:
                                 description: custom is any data file that training can read.
                                 enum:
@@ -180,13 +1117,15 @@ spec:
                                 - name
                                 type: object
                               uri:
-                                description: "A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH."
+                                description: |-
+                                  A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                                  such as phase://NAME.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with s3:// or hf://datasets/
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
                             required:
                             - name
                             - uri
@@ -197,14 +1136,15 @@ spec:
                         prompts:
                           default:
                           - cot
-                          description: "Every benchmark is run with each of these: cot, direct or plain. The first gives the job's score."
+                          description: "Every benchmark is run with each of these: cot, direct, dpl or plain. The first gives the job's score."
                           items:
                             enum:
                             - cot
                             - direct
+                            - dpl
                             - plain
                             type: string
-                          maxItems: 3
+                          maxItems: 4
                           minItems: 1
                           type: array
                           x-kubernetes-list-type: set
@@ -262,10 +1202,21 @@ spec:
                           minimum: 1.0
                           type: integer
                         beta:
-                          default: 0.04
-                          description: The weight of the KL divergence from the model that this job starts with.
+                          description: "The weight of the KL divergence from the model that this job starts with. Default: 0.04 for grpo, or else 0."
                           format: double
                           maximum: 100.0
+                          minimum: 0.0
+                          type: number
+                        clipHigh:
+                          description: "How far above 1. Default: 0.2; 0.28 for dapo, 0.0004 for gspo."
+                          format: double
+                          maximum: 100.0
+                          minimum: 0.0
+                          type: number
+                        clipLow:
+                          description: "How far below 1 a probability ratio is clipped. Default: 0.2; 0.0003 for gspo."
+                          format: double
+                          maximum: 1.0
                           minimum: 0.0
                           type: number
                         data:
@@ -286,7 +1237,7 @@ spec:
                                 minimum: 0.001
                                 type: number
                               limit:
-                                description: "Uses a seeded sample of this many rows. Default: all."
+                                description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
                                 maximum: 2147483647.0
                                 minimum: 1.0
@@ -297,13 +1248,14 @@ spec:
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with hf://, s3:// or phase://
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                - message: must be a path, or start with s3:// or hf://datasets/
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
                               prompt:
                                 description: "The prompt for this entry's rows. Default: the job's."
                                 enum:
                                 - cot
                                 - direct
+                                - dpl
                                 - plain
                                 type: string
                               secretRef:
@@ -320,13 +1272,15 @@ spec:
                                 - name
                                 type: object
                               uri:
-                                description: "A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH."
+                                description: |-
+                                  A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                                  such as phase://NAME.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with s3:// or hf://datasets/
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
                             required:
                             - uri
                             type: object
@@ -347,11 +1301,14 @@ spec:
                           minimum: 2.0
                           type: integer
                         learningRate:
-                          description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO."
+                          description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and ORPO and 1e-5 for GRPO."
                           format: double
                           maximum: 1.0
                           minimum: 0.0
                           type: number
+                        maskTruncated:
+                          description: "Leaves replies that were cut short out of the loss. Default: only for dapo."
+                          type: boolean
                         maxGradNorm:
                           default: 5.0
                           description: A longer gradient is scaled down to this length.
@@ -360,26 +1317,119 @@ spec:
                           type: number
                         prompt:
                           description: |-
-                            cot asks for reasoning in <think> and then <answer>; direct asks for the answer alone; plain adds no
-                            instruction. Default: cot, except for SFT rows without reasoning, which get direct.
+                            cot asks for reasoning in <think> and then <answer>; dpl asks for perception units too; direct asks
+                            for the answer alone; plain adds no instruction. Default: the one that fits the row's reasoning, or
+                            in GRPO its rewards.
                           enum:
                           - cot
                           - direct
+                          - dpl
                           - plain
                           type: string
                         rewards:
                           default:
                             accuracy:
                               weight: 1.0
+                            custom: []
                             format:
+                              unitsShare: 0.5
                               weight: 1.0
                           description: The terms that add up to a reply's reward.
                           properties:
                             accuracy:
                               default:
                                 weight: 1.0
-                              description: How right the answer is, from 0 to 1. Always on; weight 0 turns it off.
+                              description: How right the answer is. Always on; weight 0 turns it off.
                               properties:
+                                verifier:
+                                  description: Scores free-form answers, in place of their overlap with the true one.
+                                  properties:
+                                    concurrency:
+                                      description: "The most requests in flight from each rank. Default: 8."
+                                      format: int64
+                                      maximum: 256.0
+                                      minimum: 1.0
+                                      type: integer
+                                    endpoint:
+                                      description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                      maxLength: 1024
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must start with http:// or https://
+                                        rule: self.startsWith('http://') || self.startsWith('https://')
+                                    model:
+                                      description: A model to run in the job's own process.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must be a path, or start with hf://, s3:// or phase://
+                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                    name:
+                                      description: The model's name on that server.
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    secretRef:
+                                      description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                      properties:
+                                        name:
+                                          description: >-
+                                            A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                            variables instead.
+                                          maxLength: 253
+                                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    timeoutSeconds:
+                                      description: "How long one request may take. Default: 60."
+                                      format: int64
+                                      maximum: 3600.0
+                                      minimum: 1.0
+                                      type: integer
+                                    video:
+                                      description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                      properties:
+                                        fps:
+                                          description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                          format: double
+                                          maximum: 240.0
+                                          minimum: 0.001
+                                          type: number
+                                        maxFrames:
+                                          description: "The most frames taken from one video. Default: 16."
+                                          format: int64
+                                          maximum: 768.0
+                                          minimum: 1.0
+                                          type: integer
+                                        maxPixelsPerFrame:
+                                          description: "The largest area of one frame or image. Default: the model's own size."
+                                          format: int64
+                                          maximum: 67108864.0
+                                          minimum: 1.0
+                                          type: integer
+                                        maxPixelsTotal:
+                                          description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                          format: int64
+                                          maximum: 2147483647.0
+                                          minimum: 1.0
+                                          type: integer
+                                        shuffle:
+                                          description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                          type: boolean
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set exactly one of model and endpoint
+                                    rule: has(self.model) != has(self.endpoint)
+                                  - message: endpoint and name go together
+                                    rule: has(self.endpoint) == has(self.name)
+                                  - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                    rule: >-
+                                      has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                      has(self.timeoutSeconds))
                                 weight:
                                   default: 1.0
                                   description: Multiplies the term.
@@ -388,13 +1438,319 @@ spec:
                                   minimum: 0.0
                                   type: number
                               type: object
+                            antiHallucination:
+                              description: >-
+                                A bonus for correct replies whose perception units an evaluator finds true of
+                                their own segments.
+                              nullable: true
+                              properties:
+                                accuracyAbove:
+                                  default: 0.5
+                                  description: Only a reply with more accuracy than this earns it. Below 0, every reply does.
+                                  format: double
+                                  maximum: 2.0
+                                  minimum: -1.0
+                                  type: number
+                                base:
+                                  default: 0.6
+                                  description: >-
+                                    The support of n units is added up and divided by the greater of n and base +
+                                    perUnit × n.
+                                  format: double
+                                  maximum: 100.0
+                                  minimum: 0.0
+                                  type: number
+                                evaluator:
+                                  description: Sees one unit's segment and description at a time.
+                                  properties:
+                                    concurrency:
+                                      description: "The most requests in flight from each rank. Default: 8."
+                                      format: int64
+                                      maximum: 256.0
+                                      minimum: 1.0
+                                      type: integer
+                                    endpoint:
+                                      description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                      maxLength: 1024
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must start with http:// or https://
+                                        rule: self.startsWith('http://') || self.startsWith('https://')
+                                    model:
+                                      description: A model to run in the job's own process.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must be a path, or start with hf://, s3:// or phase://
+                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                    name:
+                                      description: The model's name on that server.
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    secretRef:
+                                      description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                      properties:
+                                        name:
+                                          description: >-
+                                            A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                            variables instead.
+                                          maxLength: 253
+                                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    timeoutSeconds:
+                                      description: "How long one request may take. Default: 60."
+                                      format: int64
+                                      maximum: 3600.0
+                                      minimum: 1.0
+                                      type: integer
+                                    video:
+                                      description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                      properties:
+                                        fps:
+                                          description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                          format: double
+                                          maximum: 240.0
+                                          minimum: 0.001
+                                          type: number
+                                        maxFrames:
+                                          description: "The most frames taken from one video. Default: 16."
+                                          format: int64
+                                          maximum: 768.0
+                                          minimum: 1.0
+                                          type: integer
+                                        maxPixelsPerFrame:
+                                          description: "The largest area of one frame or image. Default: the model's own size."
+                                          format: int64
+                                          maximum: 67108864.0
+                                          minimum: 1.0
+                                          type: integer
+                                        maxPixelsTotal:
+                                          description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                          format: int64
+                                          maximum: 2147483647.0
+                                          minimum: 1.0
+                                          type: integer
+                                        shuffle:
+                                          description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                          type: boolean
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set exactly one of model and endpoint
+                                    rule: has(self.model) != has(self.endpoint)
+                                  - message: endpoint and name go together
+                                    rule: has(self.endpoint) == has(self.name)
+                                  - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                    rule: >-
+                                      has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                      has(self.timeoutSeconds))
+                                perUnit:
+                                  default: 0.8
+                                  description: See base.
+                                  format: double
+                                  maximum: 100.0
+                                  minimum: 0.0
+                                  type: number
+                                weight:
+                                  default: 0.2
+                                  description: Multiplies the term.
+                                  format: double
+                                  maximum: 1000.0
+                                  minimum: 0.0
+                                  type: number
+                              required:
+                              - evaluator
+                              type: object
+                            consistency:
+                              description: >-
+                                A bonus for correct replies whose perception units alone lead a reference model
+                                to the same answer.
+                              nullable: true
+                              properties:
+                                accuracyAbove:
+                                  default: 0.5
+                                  description: Only a reply with more accuracy than this earns it. Below 0, every reply does.
+                                  format: double
+                                  maximum: 2.0
+                                  minimum: -1.0
+                                  type: number
+                                reference:
+                                  description: "Reads the question and the units, but not the video. Default: the model that the job starts with."
+                                  properties:
+                                    concurrency:
+                                      description: "The most requests in flight from each rank. Default: 8."
+                                      format: int64
+                                      maximum: 256.0
+                                      minimum: 1.0
+                                      type: integer
+                                    endpoint:
+                                      description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                                      maxLength: 1024
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must start with http:// or https://
+                                        rule: self.startsWith('http://') || self.startsWith('https://')
+                                    model:
+                                      description: A model to run in the job's own process.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must be a path, or start with hf://, s3:// or phase://
+                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                    name:
+                                      description: The model's name on that server.
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    secretRef:
+                                      description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                      properties:
+                                        name:
+                                          description: >-
+                                            A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                            variables instead.
+                                          maxLength: 253
+                                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    timeoutSeconds:
+                                      description: "How long one request may take. Default: 60."
+                                      format: int64
+                                      maximum: 3600.0
+                                      minimum: 1.0
+                                      type: integer
+                                    video:
+                                      description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                      properties:
+                                        fps:
+                                          description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                          format: double
+                                          maximum: 240.0
+                                          minimum: 0.001
+                                          type: number
+                                        maxFrames:
+                                          description: "The most frames taken from one video. Default: 16."
+                                          format: int64
+                                          maximum: 768.0
+                                          minimum: 1.0
+                                          type: integer
+                                        maxPixelsPerFrame:
+                                          description: "The largest area of one frame or image. Default: the model's own size."
+                                          format: int64
+                                          maximum: 67108864.0
+                                          minimum: 1.0
+                                          type: integer
+                                        maxPixelsTotal:
+                                          description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                          format: int64
+                                          maximum: 2147483647.0
+                                          minimum: 1.0
+                                          type: integer
+                                        shuffle:
+                                          description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                          type: boolean
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set exactly one of model and endpoint
+                                    rule: has(self.model) != has(self.endpoint)
+                                  - message: endpoint and name go together
+                                    rule: has(self.endpoint) == has(self.name)
+                                  - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                                    rule: >-
+                                      has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                                      has(self.timeoutSeconds))
+                                weight:
+                                  default: 0.2
+                                  description: Multiplies the term.
+                                  format: double
+                                  maximum: 1000.0
+                                  minimum: 0.0
+                                  type: number
+                              type: object
+                            custom:
+                              default: []
+                              description: Your own terms, each from an HTTP endpoint.
+                              items:
+                                properties:
+                                  concurrency:
+                                    description: "The most requests in flight from each rank. Default: 8."
+                                    format: int64
+                                    maximum: 256.0
+                                    minimum: 1.0
+                                    type: integer
+                                  endpoint:
+                                    description: The URL that each group of replies is posted to.
+                                    maxLength: 1024
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must start with http:// or https://
+                                      rule: self.startsWith('http://') || self.startsWith('https://')
+                                  name:
+                                    description: Its metric is custom.NAME.
+                                    maxLength: 32
+                                    pattern: ^[a-zA-Z][-a-zA-Z0-9]*$
+                                    type: string
+                                  secretRef:
+                                    description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                                    properties:
+                                      name:
+                                        description: >-
+                                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                          variables instead.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  timeoutSeconds:
+                                    description: "How long one request may take. Default: 60."
+                                    format: int64
+                                    maximum: 3600.0
+                                    minimum: 1.0
+                                    type: integer
+                                  weight:
+                                    default: 1.0
+                                    description: Multiplies the term.
+                                    format: double
+                                    maximum: 1000.0
+                                    minimum: -1000.0
+                                    type: number
+                                required:
+                                - endpoint
+                                - name
+                                type: object
+                              maxItems: 8
+                              type: array
+                              x-kubernetes-list-map-keys:
+                              - name
+                              x-kubernetes-list-type: map
                             format:
                               default:
+                                unitsShare: 0.5
                                 weight: 1.0
                               description: >-
-                                1 for one <think> block followed by one <answer> block. Always on; weight 0
-                                turns it off.
+                                For one <think> block and then one <answer> block. Always on; weight 0 turns it
+                                off.
                               properties:
+                                unitsShare:
+                                  default: 0.5
+                                  description: >-
+                                    With the dpl prompt, the share of it that is for having perception units, all
+                                    of them valid.
+                                  format: double
+                                  maximum: 1.0
+                                  minimum: 0.0
+                                  type: number
                                 weight:
                                   default: 1.0
                                   description: Multiplies the term.
@@ -434,6 +1790,24 @@ spec:
                               x-kubernetes-validations:
                               - message: minTokens must not exceed maxTokens
                                 rule: self.minTokens <= self.maxTokens
+                            overlong:
+                              description: DAPO's penalty, which grows over the last tokens before sampling.maxNewTokens.
+                              nullable: true
+                              properties:
+                                tokens:
+                                  description: "Over how many tokens it grows. Default: a fifth of sampling.maxNewTokens."
+                                  format: int64
+                                  maximum: 32768.0
+                                  minimum: 1.0
+                                  type: integer
+                                weight:
+                                  default: 1.0
+                                  description: The penalty for a reply of the greatest length.
+                                  format: double
+                                  maximum: 1000.0
+                                  minimum: 0.0
+                                  type: number
+                              type: object
                             visualEvidence:
                               description: >-
                                 A bonus for correct replies whose reasoning, in a judge's view, uses the row's
@@ -444,7 +1818,7 @@ spec:
                                   description: Reads the question, the evidence and the reasoning, but not the video.
                                   properties:
                                     concurrency:
-                                      description: "The most requests in flight. Default: 8."
+                                      description: "The most requests in flight from each rank. Default: 8."
                                       format: int64
                                       maximum: 256.0
                                       minimum: 1.0
@@ -457,7 +1831,7 @@ spec:
                                       - message: must start with http:// or https://
                                         rule: self.startsWith('http://') || self.startsWith('https://')
                                     model:
-                                      description: A model to run in the training process.
+                                      description: A model to run in the job's own process.
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
@@ -470,7 +1844,7 @@ spec:
                                       minLength: 1
                                       type: string
                                     secretRef:
-                                      description: A Secret with OPENAI_API_KEY.
+                                      description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
                                       properties:
                                         name:
                                           description: >-
@@ -488,6 +1862,37 @@ spec:
                                       maximum: 3600.0
                                       minimum: 1.0
                                       type: integer
+                                    video:
+                                      description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                                      properties:
+                                        fps:
+                                          description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                          format: double
+                                          maximum: 240.0
+                                          minimum: 0.001
+                                          type: number
+                                        maxFrames:
+                                          description: "The most frames taken from one video. Default: 16."
+                                          format: int64
+                                          maximum: 768.0
+                                          minimum: 1.0
+                                          type: integer
+                                        maxPixelsPerFrame:
+                                          description: "The largest area of one frame or image. Default: the model's own size."
+                                          format: int64
+                                          maximum: 67108864.0
+                                          minimum: 1.0
+                                          type: integer
+                                        maxPixelsTotal:
+                                          description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                          format: int64
+                                          maximum: 2147483647.0
+                                          minimum: 1.0
+                                          type: integer
+                                        shuffle:
+                                          description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                          type: boolean
+                                      type: object
                                   type: object
                                   x-kubernetes-validations:
                                   - message: set exactly one of model and endpoint
@@ -549,6 +1954,249 @@ spec:
                             rule: self.minNewTokens <= self.maxNewTokens
                           - message: temperature must be above 0, or a group's replies are all the same
                             rule: "!has(self.temperature) || double(self.temperature) > 0.0"
+                        scaleRewards:
+                          description: "Divides advantages by their group's deviation. Default: true, except for drGrpo."
+                          type: boolean
+                        schedule:
+                          default: cosine
+                          description: How the rate changes after the warm-up.
+                          enum:
+                          - cosine
+                          - constant
+                          type: string
+                        steps:
+                          description: Optimiser steps, in place of epochs.
+                          format: int64
+                          maximum: 100000000.0
+                          minimum: 1.0
+                          type: integer
+                        tuning:
+                          default: {}
+                          description: Which weights are trained.
+                          properties:
+                            full:
+                              description: >-
+                                Every weight of the decoder. A model that is an adapter is first merged into
+                                its base.
+                              nullable: true
+                              properties:
+                                trainVision:
+                                  default: false
+                                  description: Trains the vision tower and its connector too.
+                                  type: boolean
+                              type: object
+                            lora:
+                              description: |-
+                                LoRA on the decoder's seven projections. A model that is an adapter of the same rank and alpha is trained
+                                further; any other is frozen beneath a new one. This is the default.
+                              properties:
+                                alpha:
+                                  description: "Each product of factors is scaled by alpha / rank. Default: twice the rank."
+                                  format: double
+                                  maximum: 65536.0
+                                  minimum: 0.001
+                                  type: number
+                                rank:
+                                  default: 16
+                                  description: The inner size of each pair of factors.
+                                  format: int64
+                                  maximum: 512.0
+                                  minimum: 1.0
+                                  type: integer
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set lora or full, not both
+                            rule: "!(has(self.lora) && has(self.full))"
+                        updatesPerBatch:
+                          description: "Optimiser updates made from each batch of samples. Ratios are clipped only from the second on. Default: 1."
+                          format: int64
+                          maximum: 64.0
+                          minimum: 1.0
+                          type: integer
+                        variant:
+                          description: "grpo, dapo, drGrpo or gspo: how the loss is averaged, and the defaults of its other settings. Default: grpo."
+                          enum:
+                          - grpo
+                          - dapo
+                          - drGrpo
+                          - gspo
+                          type: string
+                        warmupRatio:
+                          default: 0.0
+                          description: The share of the steps over which the rate rises from 0.
+                          format: double
+                          maximum: 0.9
+                          minimum: 0.0
+                          type: number
+                        weightDecay:
+                          default: 0.01
+                          description: AdamW's decoupled weight decay. Biases and norms have none.
+                          format: double
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: number
+                      required:
+                      - data
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set epochs or steps, not both
+                        rule: "!(has(self.epochs) && has(self.steps))"
+                    hub:
+                      description: Access to the Hugging Face hub.
+                      properties:
+                        endpoint:
+                          description: "The URL of a mirror. Default: HF_ENDPOINT, or else https://huggingface.co."
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must start with http:// or https://
+                            rule: self.startsWith('http://') || self.startsWith('https://')
+                        secretRef:
+                          description: A Secret with HF_TOKEN.
+                          properties:
+                            name:
+                              description: >-
+                                A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                variables instead.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      type: object
+                    model:
+                      description: |-
+                        The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
+                        It may be a LoRA adapter, which names its own base.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a path, or start with hf://, s3:// or phase://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                    name:
+                      description: "Unique in the run: lower-case letters, digits and hyphens."
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    orpo:
+                      description: Preference training with ORPO.
+                      properties:
+                        batchSize:
+                          default: 8
+                          description: >-
+                            Rows in one optimiser step, over all ranks. Each rank runs one at a time, so
+                            this costs no memory.
+                          format: int64
+                          maximum: 65536.0
+                          minimum: 1.0
+                          type: integer
+                        data:
+                          description: The files to train on. Their rows are shuffled together.
+                          items:
+                            properties:
+                              endpoint:
+                                description: "The S3 server of this entry. Default: storage's, with storage's Secret."
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must start with http:// or https://
+                                  rule: self.startsWith('http://') || self.startsWith('https://')
+                              frameRate:
+                                description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                                format: double
+                                maximum: 240.0
+                                minimum: 0.001
+                                type: number
+                              limit:
+                                description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
+                                format: int64
+                                maximum: 2147483647.0
+                                minimum: 1.0
+                                type: integer
+                              mediaRoot:
+                                description: "The folder that media paths are relative to. Default: the data file's."
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a path, or start with s3:// or hf://datasets/
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                              prompt:
+                                description: "The prompt for this entry's rows. Default: the job's."
+                                enum:
+                                - cot
+                                - direct
+                                - dpl
+                                - plain
+                                type: string
+                              secretRef:
+                                description: A Secret with this entry's AWS_* keys.
+                                properties:
+                                  name:
+                                    description: >-
+                                      A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                      variables instead.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              uri:
+                                description: |-
+                                  A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                                  such as phase://NAME.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                            required:
+                            - uri
+                            type: object
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        epochs:
+                          description: "Passes over the data. Default: 1."
+                          format: int64
+                          maximum: 10000.0
+                          minimum: 1.0
+                          type: integer
+                        lambda:
+                          default: 0.5
+                          description: The weight of the odds ratio beside the chosen reply's likelihood.
+                          format: double
+                          maximum: 100.0
+                          minimum: 0.0
+                          type: number
+                        learningRate:
+                          description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and ORPO and 1e-5 for GRPO."
+                          format: double
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: number
+                        maxGradNorm:
+                          default: 5.0
+                          description: A longer gradient is scaled down to this length.
+                          format: double
+                          minimum: 1.0e-6
+                          type: number
+                        prompt:
+                          description: |-
+                            cot asks for reasoning in <think> and then <answer>; dpl asks for perception units too; direct asks
+                            for the answer alone; plain adds no instruction. Default: the one that fits the row's reasoning, or
+                            in GRPO its rewards.
+                          enum:
+                          - cot
+                          - direct
+                          - dpl
+                          - plain
+                          type: string
                         schedule:
                           default: cosine
                           description: How the rate changes after the warm-up.
@@ -620,45 +2268,6 @@ spec:
                       x-kubernetes-validations:
                       - message: set epochs or steps, not both
                         rule: "!(has(self.epochs) && has(self.steps))"
-                    hub:
-                      description: Access to the Hugging Face hub.
-                      properties:
-                        endpoint:
-                          description: "The URL of a mirror. Default: HF_ENDPOINT, or else https://huggingface.co."
-                          maxLength: 1024
-                          type: string
-                          x-kubernetes-validations:
-                          - message: must start with http:// or https://
-                            rule: self.startsWith('http://') || self.startsWith('https://')
-                        secretRef:
-                          description: A Secret with HF_TOKEN.
-                          properties:
-                            name:
-                              description: >-
-                                A Secret in the same namespace. `reelproof run` reads its keys from environment
-                                variables instead.
-                              maxLength: 253
-                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                              type: string
-                          required:
-                          - name
-                          type: object
-                      type: object
-                    model:
-                      description: |-
-                        The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
-                        It may be a LoRA adapter, which names its own base.
-                      maxLength: 1024
-                      minLength: 1
-                      type: string
-                      x-kubernetes-validations:
-                      - message: must be a path, or start with hf://, s3:// or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
-                    name:
-                      description: "Unique in the run: lower-case letters, digits and hyphens."
-                      maxLength: 63
-                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                      type: string
                     pod:
                       description: Scheduling, volumes and environment of the pods.
                       properties:
@@ -831,7 +2440,7 @@ spec:
                                 minimum: 0.001
                                 type: number
                               limit:
-                                description: "Uses a seeded sample of this many rows. Default: all."
+                                description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
                                 maximum: 2147483647.0
                                 minimum: 1.0
@@ -842,13 +2451,14 @@ spec:
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with hf://, s3:// or phase://
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                - message: must be a path, or start with s3:// or hf://datasets/
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
                               prompt:
                                 description: "The prompt for this entry's rows. Default: the job's."
                                 enum:
                                 - cot
                                 - direct
+                                - dpl
                                 - plain
                                 type: string
                               secretRef:
@@ -865,13 +2475,15 @@ spec:
                                 - name
                                 type: object
                               uri:
-                                description: "A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH."
+                                description: |-
+                                  A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                                  such as phase://NAME.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with s3:// or hf://datasets/
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
                             required:
                             - uri
                             type: object
@@ -885,7 +2497,7 @@ spec:
                           minimum: 1.0
                           type: integer
                         learningRate:
-                          description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO."
+                          description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and ORPO and 1e-5 for GRPO."
                           format: double
                           maximum: 1.0
                           minimum: 0.0
@@ -898,11 +2510,13 @@ spec:
                           type: number
                         prompt:
                           description: |-
-                            cot asks for reasoning in <think> and then <answer>; direct asks for the answer alone; plain adds no
-                            instruction. Default: cot, except for SFT rows without reasoning, which get direct.
+                            cot asks for reasoning in <think> and then <answer>; dpl asks for perception units too; direct asks
+                            for the answer alone; plain adds no instruction. Default: the one that fits the row's reasoning, or
+                            in GRPO its rewards.
                           enum:
                           - cot
                           - direct
+                          - dpl
                           - plain
                           type: string
                         schedule:
@@ -1029,6 +2643,119 @@ spec:
                         Stops the work and frees its pod. When unset again, training goes on from its
                         last checkpoint.
                       type: boolean
+                    templates:
+                      description: Replaces prompts, with Jinja templates.
+                      properties:
+                        captionCot:
+                          description: The same, after describing the clip.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        captionDirect:
+                          description: Asks whether a caption is true of a clip.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        claim:
+                          description: A question and an answer as a caption.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        consistency:
+                          description: >-
+                            Asks the reference model a question, with perception units in place of the
+                            video.
+                          maxLength: 4096
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        correct:
+                          description: Asks the writer to take that error out again.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        cot:
+                          description: A question, to be reasoned about first.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        describe:
+                          description: Asks for a description of a clip.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        direct:
+                          description: A question, to be answered at once.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        dpl:
+                          description: A question, to be answered from perception units.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        events:
+                          description: Asks the writer to gather frames' descriptions into events.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: Asks the teacher for the facts behind a true answer.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        frame:
+                          description: Asks for a description of one frame.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        hallucinate:
+                          description: Asks the writer to put one error into a caption.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        merge:
+                          description: Asks the writer to merge descriptions.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        plain:
+                          description: A question, with nothing added.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        reordering:
+                          description: The question of a reordering row.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        reversal:
+                          description: The question of a reversal row.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        statement:
+                          description: Asks the writer to make a question and an answer into a caption.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        trace:
+                          description: Asks the writer for a trace that goes from events to the answer.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        verify:
+                          description: Asks the verifier whether an open answer is correct.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        visualEvidence:
+                          description: Asks the judge whether a reasoning uses the evidence.
+                          maxLength: 4096
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
                     video:
                       description: How frames are taken from videos.
                       properties:
@@ -1064,10 +2791,10 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: set exactly one of sft, grpo and eval
-                    rule: "(has(self.sft) ? 1 : 0) + (has(self.grpo) ? 1 : 0) + (has(self.eval) ? 1 : 0) == 1"
-                  - message: an evaluation has no checkpoints; remove checkpoint
-                    rule: "!(has(self.eval) && has(self.checkpoint))"
+                  - message: set exactly one of sft, grpo, orpo, eval and curate
+                    rule: "[has(self.sft), has(self.grpo), has(self.orpo), has(self.eval), has(self.curate)].exists_one(named, named)"
+                  - message: only training has checkpoints; remove checkpoint
+                    rule: "!((has(self.eval) || has(self.curate)) && has(self.checkpoint))"
                 maxItems: 32
                 minItems: 1
                 type: array
@@ -1075,10 +2802,42 @@ spec:
                 - name
                 x-kubernetes-list-type: map
                 x-kubernetes-validations:
-                - message: "model: phase:// must name an earlier sft or grpo phase"
-                  rule: "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31].all(i, i >= self.size() || !(has(self[i].model) && self[i].model.startsWith('phase://')) || [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31].exists(j, j < i && !has(self[j].eval) && self[i].model == 'phase://' + self[j].name))"
-                - message: "grpo.rewards.visualEvidence.judge.model: phase:// must name an earlier sft or grpo phase"
-                  rule: "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31].all(i, i >= self.size() || !(has(self[i].grpo) && has(self[i].grpo.rewards) && has(self[i].grpo.rewards.visualEvidence) && has(self[i].grpo.rewards.visualEvidence.judge) && has(self[i].grpo.rewards.visualEvidence.judge.model) && self[i].grpo.rewards.visualEvidence.judge.model.startsWith('phase://')) || [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31].exists(j, j < i && !has(self[j].eval) && self[i].grpo.rewards.visualEvidence.judge.model == 'phase://' + self[j].name))"
+                - message: "curate.captions.describers.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.captions) || !has(self[i].curate.captions.describers) || self[i].curate.captions.describers.all(x, !has(x.model) || !x.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && x.model == 'phase://' + self[j].name)))"
+                - message: "curate.captions.writer.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.captions) || !has(self[i].curate.captions.writer) || !has(self[i].curate.captions.writer.model) || !self[i].curate.captions.writer.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].curate.captions.writer.model == 'phase://' + self[j].name))"
+                - message: "curate.claims.writer.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.claims) || !has(self[i].curate.claims.writer) || !has(self[i].curate.claims.writer.model) || !self[i].curate.claims.writer.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].curate.claims.writer.model == 'phase://' + self[j].name))"
+                - message: "curate.coldStart.captioner.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.coldStart) || !has(self[i].curate.coldStart.captioner) || !has(self[i].curate.coldStart.captioner.model) || !self[i].curate.coldStart.captioner.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].curate.coldStart.captioner.model == 'phase://' + self[j].name))"
+                - message: "curate.coldStart.evaluator.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.coldStart) || !has(self[i].curate.coldStart.evaluator) || !has(self[i].curate.coldStart.evaluator.model) || !self[i].curate.coldStart.evaluator.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].curate.coldStart.evaluator.model == 'phase://' + self[j].name))"
+                - message: "curate.coldStart.writer.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.coldStart) || !has(self[i].curate.coldStart.writer) || !has(self[i].curate.coldStart.writer.model) || !self[i].curate.coldStart.writer.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].curate.coldStart.writer.model == 'phase://' + self[j].name))"
+                - message: "curate.data.uri: phase:// must name an earlier curate phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.data) || self[i].curate.data.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && has(self[j].curate) && x.uri == 'phase://' + self[j].name)))"
+                - message: "curate.evidence.teacher.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.evidence) || !has(self[i].curate.evidence.teacher) || !has(self[i].curate.evidence.teacher.model) || !self[i].curate.evidence.teacher.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].curate.evidence.teacher.model == 'phase://' + self[j].name))"
+                - message: "curate.pairs.writer.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.pairs) || !has(self[i].curate.pairs.writer) || !has(self[i].curate.pairs.writer.model) || !self[i].curate.pairs.writer.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].curate.pairs.writer.model == 'phase://' + self[j].name))"
+                - message: "eval.benchmarks.uri: phase:// must name an earlier curate phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].eval) || !has(self[i].eval.benchmarks) || self[i].eval.benchmarks.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && has(self[j].curate) && x.uri == 'phase://' + self[j].name)))"
+                - message: "grpo.data.uri: phase:// must name an earlier curate phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].grpo) || !has(self[i].grpo.data) || self[i].grpo.data.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && has(self[j].curate) && x.uri == 'phase://' + self[j].name)))"
+                - message: "grpo.rewards.accuracy.verifier.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].grpo) || !has(self[i].grpo.rewards) || !has(self[i].grpo.rewards.accuracy) || !has(self[i].grpo.rewards.accuracy.verifier) || !has(self[i].grpo.rewards.accuracy.verifier.model) || !self[i].grpo.rewards.accuracy.verifier.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].grpo.rewards.accuracy.verifier.model == 'phase://' + self[j].name))"
+                - message: "grpo.rewards.antiHallucination.evaluator.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].grpo) || !has(self[i].grpo.rewards) || !has(self[i].grpo.rewards.antiHallucination) || !has(self[i].grpo.rewards.antiHallucination.evaluator) || !has(self[i].grpo.rewards.antiHallucination.evaluator.model) || !self[i].grpo.rewards.antiHallucination.evaluator.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].grpo.rewards.antiHallucination.evaluator.model == 'phase://' + self[j].name))"
+                - message: "grpo.rewards.consistency.reference.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].grpo) || !has(self[i].grpo.rewards) || !has(self[i].grpo.rewards.consistency) || !has(self[i].grpo.rewards.consistency.reference) || !has(self[i].grpo.rewards.consistency.reference.model) || !self[i].grpo.rewards.consistency.reference.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].grpo.rewards.consistency.reference.model == 'phase://' + self[j].name))"
+                - message: "grpo.rewards.visualEvidence.judge.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].grpo) || !has(self[i].grpo.rewards) || !has(self[i].grpo.rewards.visualEvidence) || !has(self[i].grpo.rewards.visualEvidence.judge) || !has(self[i].grpo.rewards.visualEvidence.judge.model) || !self[i].grpo.rewards.visualEvidence.judge.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].grpo.rewards.visualEvidence.judge.model == 'phase://' + self[j].name))"
+                - message: "model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].model) || !self[i].model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].model == 'phase://' + self[j].name))"
+                - message: "orpo.data.uri: phase:// must name an earlier curate phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].orpo) || !has(self[i].orpo.data) || self[i].orpo.data.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && has(self[j].curate) && x.uri == 'phase://' + self[j].name)))"
+                - message: "sft.data.uri: phase:// must name an earlier curate phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].sft) || !has(self[i].sft.data) || self[i].sft.data.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && has(self[j].curate) && x.uri == 'phase://' + self[j].name)))"
               pod:
                 description: Scheduling, volumes and environment of the pods.
                 properties:
@@ -1274,6 +3033,119 @@ spec:
                   Stops the work and frees its pod. When unset again, training goes on from its
                   last checkpoint.
                 type: boolean
+              templates:
+                description: Replaces prompts, with Jinja templates.
+                properties:
+                  captionCot:
+                    description: The same, after describing the clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  captionDirect:
+                    description: Asks whether a caption is true of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  claim:
+                    description: A question and an answer as a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  consistency:
+                    description: >-
+                      Asks the reference model a question, with perception units in place of the
+                      video.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  correct:
+                    description: Asks the writer to take that error out again.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  cot:
+                    description: A question, to be reasoned about first.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  describe:
+                    description: Asks for a description of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  direct:
+                    description: A question, to be answered at once.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  dpl:
+                    description: A question, to be answered from perception units.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  events:
+                    description: Asks the writer to gather frames' descriptions into events.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  evidence:
+                    description: Asks the teacher for the facts behind a true answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  frame:
+                    description: Asks for a description of one frame.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  hallucinate:
+                    description: Asks the writer to put one error into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  merge:
+                    description: Asks the writer to merge descriptions.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  plain:
+                    description: A question, with nothing added.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reordering:
+                    description: The question of a reordering row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reversal:
+                    description: The question of a reversal row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  statement:
+                    description: Asks the writer to make a question and an answer into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  trace:
+                    description: Asks the writer for a trace that goes from events to the answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  verify:
+                    description: Asks the verifier whether an open answer is correct.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  visualEvidence:
+                    description: Asks the judge whether a reasoning uses the evidence.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
               video:
                 description: How frames are taken from videos.
                 properties:
@@ -1310,9 +3182,9 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: model is not set; set it for the run, or in every phase
-              rule: has(self.model) || self.phases.all(p, has(p.model))
+              rule: has(self.model) || self.phases.all(p, has(p.model) || has(p.curate))
             - message: "model: only a phase can name a phase:// output"
-              rule: "!(has(self.model) && self.model.startsWith('phase://')) || false"
+              rule: "!has(self.model) || !self.model.startsWith('phase://') || false"
           status:
             description: What the operator has seen.
             properties:
@@ -1397,7 +3269,7 @@ spec:
                           minimum: 0.0
                           type: integer
                         step:
-                          description: Optimiser steps taken, or questions answered.
+                          description: Steps taken, questions answered, or rows curated.
                           format: int64
                           minimum: 0.0
                           type: integer
@@ -1540,7 +3412,7 @@ spec:
                       minimum: 0.001
                       type: number
                     limit:
-                      description: "Uses a seeded sample of this many rows. Default: all."
+                      description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
                       maximum: 2147483647.0
                       minimum: 1.0
@@ -1551,13 +3423,14 @@ spec:
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with hf://, s3:// or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      - message: must be a path, or start with s3:// or hf://datasets/
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
                     prompt:
                       description: "The prompt for this entry's rows. Default: the job's."
                       enum:
                       - cot
                       - direct
+                      - dpl
                       - plain
                       type: string
                     secretRef:
@@ -1574,13 +3447,15 @@ spec:
                       - name
                       type: object
                     uri:
-                      description: "A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH."
+                      description: |-
+                        A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                        such as phase://NAME.
                       maxLength: 1024
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with s3:// or hf://datasets/
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
                   required:
                   - uri
                   type: object
@@ -1618,7 +3493,7 @@ spec:
                     type: object
                 type: object
               learningRate:
-                description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO."
+                description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and ORPO and 1e-5 for GRPO."
                 format: double
                 maximum: 1.0
                 minimum: 0.0
@@ -1745,11 +3620,13 @@ spec:
                 type: string
               prompt:
                 description: |-
-                  cot asks for reasoning in <think> and then <answer>; direct asks for the answer alone; plain adds no
-                  instruction. Default: cot, except for SFT rows without reasoning, which get direct.
+                  cot asks for reasoning in <think> and then <answer>; dpl asks for perception units too; direct asks
+                  for the answer alone; plain adds no instruction. Default: the one that fits the row's reasoning, or
+                  in GRPO its rewards.
                 enum:
                 - cot
                 - direct
+                - dpl
                 - plain
                 type: string
               resources:
@@ -1856,6 +3733,119 @@ spec:
                   Stops the work and frees its pod. When unset again, training goes on from its
                   last checkpoint.
                 type: boolean
+              templates:
+                description: Replaces prompts, with Jinja templates.
+                properties:
+                  captionCot:
+                    description: The same, after describing the clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  captionDirect:
+                    description: Asks whether a caption is true of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  claim:
+                    description: A question and an answer as a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  consistency:
+                    description: >-
+                      Asks the reference model a question, with perception units in place of the
+                      video.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  correct:
+                    description: Asks the writer to take that error out again.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  cot:
+                    description: A question, to be reasoned about first.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  describe:
+                    description: Asks for a description of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  direct:
+                    description: A question, to be answered at once.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  dpl:
+                    description: A question, to be answered from perception units.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  events:
+                    description: Asks the writer to gather frames' descriptions into events.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  evidence:
+                    description: Asks the teacher for the facts behind a true answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  frame:
+                    description: Asks for a description of one frame.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  hallucinate:
+                    description: Asks the writer to put one error into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  merge:
+                    description: Asks the writer to merge descriptions.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  plain:
+                    description: A question, with nothing added.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reordering:
+                    description: The question of a reordering row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reversal:
+                    description: The question of a reversal row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  statement:
+                    description: Asks the writer to make a question and an answer into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  trace:
+                    description: Asks the writer for a trace that goes from events to the answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  verify:
+                    description: Asks the verifier whether an open answer is correct.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  visualEvidence:
+                    description: Asks the judge whether a reasoning uses the evidence.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
               tuning:
                 default: {}
                 description: Which weights are trained.
@@ -1947,8 +3937,10 @@ spec:
               rule: "!(has(self.epochs) && has(self.steps))"
             - message: model is not set; set it
               rule: has(self.model)
+            - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.data) || self.data.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || false)"
             - message: "model: phase:// works only in a TrainingRun; name the output's URI"
-              rule: "!(has(self.model) && self.model.startsWith('phase://')) || false"
+              rule: "!has(self.model) || !self.model.startsWith('phase://') || false"
           status:
             description: What the operator has seen.
             properties:
@@ -2057,7 +4049,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   step:
-                    description: Optimiser steps taken, or questions answered.
+                    description: Steps taken, questions answered, or rows curated.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -2147,8 +4139,7 @@ spec:
                 minimum: 1.0
                 type: integer
               beta:
-                default: 0.04
-                description: The weight of the KL divergence from the model that this job starts with.
+                description: "The weight of the KL divergence from the model that this job starts with. Default: 0.04 for grpo, or else 0."
                 format: double
                 maximum: 100.0
                 minimum: 0.0
@@ -2175,6 +4166,18 @@ spec:
                     minimum: 1.0
                     type: integer
                 type: object
+              clipHigh:
+                description: "How far above 1. Default: 0.2; 0.28 for dapo, 0.0004 for gspo."
+                format: double
+                maximum: 100.0
+                minimum: 0.0
+                type: number
+              clipLow:
+                description: "How far below 1 a probability ratio is clipped. Default: 0.2; 0.0003 for gspo."
+                format: double
+                maximum: 1.0
+                minimum: 0.0
+                type: number
               data:
                 description: The files to train on. Their rows are shuffled together.
                 items:
@@ -2193,7 +4196,7 @@ spec:
                       minimum: 0.001
                       type: number
                     limit:
-                      description: "Uses a seeded sample of this many rows. Default: all."
+                      description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
                       maximum: 2147483647.0
                       minimum: 1.0
@@ -2204,13 +4207,14 @@ spec:
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with hf://, s3:// or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      - message: must be a path, or start with s3:// or hf://datasets/
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
                     prompt:
                       description: "The prompt for this entry's rows. Default: the job's."
                       enum:
                       - cot
                       - direct
+                      - dpl
                       - plain
                       type: string
                     secretRef:
@@ -2227,13 +4231,15 @@ spec:
                       - name
                       type: object
                     uri:
-                      description: "A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH."
+                      description: |-
+                        A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                        such as phase://NAME.
                       maxLength: 1024
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with s3:// or hf://datasets/
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
                   required:
                   - uri
                   type: object
@@ -2278,7 +4284,1438 @@ spec:
                     type: object
                 type: object
               learningRate:
-                description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and 1e-5 for GRPO."
+                description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and ORPO and 1e-5 for GRPO."
+                format: double
+                maximum: 1.0
+                minimum: 0.0
+                type: number
+              maskTruncated:
+                description: "Leaves replies that were cut short out of the loss. Default: only for dapo."
+                type: boolean
+              maxGradNorm:
+                default: 5.0
+                description: A longer gradient is scaled down to this length.
+                format: double
+                minimum: 1.0e-6
+                type: number
+              model:
+                description: |-
+                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
+                  It may be a LoRA adapter, which names its own base.
+                maxLength: 1024
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be a path, or start with hf://, s3:// or phase://
+                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+              pod:
+                description: Scheduling, volumes and environment of the pods.
+                properties:
+                  env:
+                    description: More environment variables.
+                    items:
+                      properties:
+                        name:
+                          description: The variable's name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    maxItems: 64
+                    type: array
+                  imagePullSecrets:
+                    description: Secrets for pulling the worker's image.
+                    items:
+                      properties:
+                        name:
+                          description: >-
+                            A Secret in the same namespace. `reelproof run` reads its keys from environment
+                            variables instead.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a node must have.
+                    type: object
+                  priorityClassName:
+                    description: The pods' priority class.
+                    type: string
+                  serviceAccountName:
+                    description: The pods' service account, for pod identity. Its API token is never mounted.
+                    type: string
+                  terminationGracePeriodSeconds:
+                    description: "The time that a stopped pod has to finish its step and save. Default: 120."
+                    format: int64
+                    maximum: 86400.0
+                    minimum: 0.0
+                    type: integer
+                  tolerations:
+                    description: Taints that the pods tolerate.
+                    items:
+                      properties:
+                        effect:
+                          description: NoSchedule, PreferNoSchedule or NoExecute.
+                          type: string
+                        key:
+                          description: The taint's key.
+                          type: string
+                        operator:
+                          description: Equal or Exists.
+                          type: string
+                        value:
+                          description: The taint's value.
+                          type: string
+                      type: object
+                    maxItems: 32
+                    type: array
+                  volumes:
+                    description: Volumes that hold data, models or storage.
+                    items:
+                      properties:
+                        claimName:
+                          description: A PersistentVolumeClaim in the same namespace.
+                          type: string
+                        hostPath:
+                          description: A folder on the node.
+                          type: string
+                        mountPath:
+                          description: Where the volume appears in the pod.
+                          maxLength: 1024
+                          pattern: ^/.+
+                          type: string
+                        readOnly:
+                          description: "Default: false."
+                          type: boolean
+                      required:
+                      - mountPath
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of claimName and hostPath
+                        rule: has(self.claimName) != has(self.hostPath)
+                    maxItems: 16
+                    type: array
+                type: object
+              precision:
+                description: "The width of products with weights. Trained weights are always kept in f32. Default: bf16."
+                enum:
+                - bf16
+                - f32
+                type: string
+              prompt:
+                description: |-
+                  cot asks for reasoning in <think> and then <answer>; dpl asks for perception units too; direct asks
+                  for the answer alone; plain adds no instruction. Default: the one that fits the row's reasoning, or
+                  in GRPO its rewards.
+                enum:
+                - cot
+                - direct
+                - dpl
+                - plain
+                type: string
+              resources:
+                description: >-
+                  What the working pods ask for. `reelproof run` uses the machine that it is on,
+                  with up to this many GPUs.
+                properties:
+                  cpu:
+                    description: The CPU request, such as 4 or 500m.
+                    pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  gpus:
+                    description: "The number of nvidia.com/gpu devices in each pod. Default: 0."
+                    format: int64
+                    maximum: 16.0
+                    minimum: 0.0
+                    type: integer
+                  memory:
+                    description: The memory request and limit, such as 16Gi.
+                    pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  nodes:
+                    description: "The number of pods, which work together. Default: 1."
+                    format: int64
+                    maximum: 64.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              retries:
+                description: "How often a failed attempt is tried again. Interruptions don't count, and bad input is final. Default: 3."
+                format: int64
+                maximum: 100.0
+                minimum: 0.0
+                type: integer
+              rewards:
+                default:
+                  accuracy:
+                    weight: 1.0
+                  custom: []
+                  format:
+                    unitsShare: 0.5
+                    weight: 1.0
+                description: The terms that add up to a reply's reward.
+                properties:
+                  accuracy:
+                    default:
+                      weight: 1.0
+                    description: How right the answer is. Always on; weight 0 turns it off.
+                    properties:
+                      verifier:
+                        description: Scores free-form answers, in place of their overlap with the true one.
+                        properties:
+                          concurrency:
+                            description: "The most requests in flight from each rank. Default: 8."
+                            format: int64
+                            maximum: 256.0
+                            minimum: 1.0
+                            type: integer
+                          endpoint:
+                            description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must start with http:// or https://
+                              rule: self.startsWith('http://') || self.startsWith('https://')
+                          model:
+                            description: A model to run in the job's own process.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a path, or start with hf://, s3:// or phase://
+                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                          name:
+                            description: The model's name on that server.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          secretRef:
+                            description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                            properties:
+                              name:
+                                description: >-
+                                  A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                  variables instead.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          timeoutSeconds:
+                            description: "How long one request may take. Default: 60."
+                            format: int64
+                            maximum: 3600.0
+                            minimum: 1.0
+                            type: integer
+                          video:
+                            description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                            properties:
+                              fps:
+                                description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                format: double
+                                maximum: 240.0
+                                minimum: 0.001
+                                type: number
+                              maxFrames:
+                                description: "The most frames taken from one video. Default: 16."
+                                format: int64
+                                maximum: 768.0
+                                minimum: 1.0
+                                type: integer
+                              maxPixelsPerFrame:
+                                description: "The largest area of one frame or image. Default: the model's own size."
+                                format: int64
+                                maximum: 67108864.0
+                                minimum: 1.0
+                                type: integer
+                              maxPixelsTotal:
+                                description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                format: int64
+                                maximum: 2147483647.0
+                                minimum: 1.0
+                                type: integer
+                              shuffle:
+                                description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                type: boolean
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of model and endpoint
+                          rule: has(self.model) != has(self.endpoint)
+                        - message: endpoint and name go together
+                          rule: has(self.endpoint) == has(self.name)
+                        - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                          rule: >-
+                            has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                            has(self.timeoutSeconds))
+                      weight:
+                        default: 1.0
+                        description: Multiplies the term.
+                        format: double
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: number
+                    type: object
+                  antiHallucination:
+                    description: >-
+                      A bonus for correct replies whose perception units an evaluator finds true of
+                      their own segments.
+                    nullable: true
+                    properties:
+                      accuracyAbove:
+                        default: 0.5
+                        description: Only a reply with more accuracy than this earns it. Below 0, every reply does.
+                        format: double
+                        maximum: 2.0
+                        minimum: -1.0
+                        type: number
+                      base:
+                        default: 0.6
+                        description: >-
+                          The support of n units is added up and divided by the greater of n and base +
+                          perUnit × n.
+                        format: double
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: number
+                      evaluator:
+                        description: Sees one unit's segment and description at a time.
+                        properties:
+                          concurrency:
+                            description: "The most requests in flight from each rank. Default: 8."
+                            format: int64
+                            maximum: 256.0
+                            minimum: 1.0
+                            type: integer
+                          endpoint:
+                            description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must start with http:// or https://
+                              rule: self.startsWith('http://') || self.startsWith('https://')
+                          model:
+                            description: A model to run in the job's own process.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a path, or start with hf://, s3:// or phase://
+                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                          name:
+                            description: The model's name on that server.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          secretRef:
+                            description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                            properties:
+                              name:
+                                description: >-
+                                  A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                  variables instead.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          timeoutSeconds:
+                            description: "How long one request may take. Default: 60."
+                            format: int64
+                            maximum: 3600.0
+                            minimum: 1.0
+                            type: integer
+                          video:
+                            description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                            properties:
+                              fps:
+                                description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                format: double
+                                maximum: 240.0
+                                minimum: 0.001
+                                type: number
+                              maxFrames:
+                                description: "The most frames taken from one video. Default: 16."
+                                format: int64
+                                maximum: 768.0
+                                minimum: 1.0
+                                type: integer
+                              maxPixelsPerFrame:
+                                description: "The largest area of one frame or image. Default: the model's own size."
+                                format: int64
+                                maximum: 67108864.0
+                                minimum: 1.0
+                                type: integer
+                              maxPixelsTotal:
+                                description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                format: int64
+                                maximum: 2147483647.0
+                                minimum: 1.0
+                                type: integer
+                              shuffle:
+                                description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                type: boolean
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of model and endpoint
+                          rule: has(self.model) != has(self.endpoint)
+                        - message: endpoint and name go together
+                          rule: has(self.endpoint) == has(self.name)
+                        - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                          rule: >-
+                            has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                            has(self.timeoutSeconds))
+                      perUnit:
+                        default: 0.8
+                        description: See base.
+                        format: double
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: number
+                      weight:
+                        default: 0.2
+                        description: Multiplies the term.
+                        format: double
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: number
+                    required:
+                    - evaluator
+                    type: object
+                  consistency:
+                    description: >-
+                      A bonus for correct replies whose perception units alone lead a reference model
+                      to the same answer.
+                    nullable: true
+                    properties:
+                      accuracyAbove:
+                        default: 0.5
+                        description: Only a reply with more accuracy than this earns it. Below 0, every reply does.
+                        format: double
+                        maximum: 2.0
+                        minimum: -1.0
+                        type: number
+                      reference:
+                        description: "Reads the question and the units, but not the video. Default: the model that the job starts with."
+                        properties:
+                          concurrency:
+                            description: "The most requests in flight from each rank. Default: 8."
+                            format: int64
+                            maximum: 256.0
+                            minimum: 1.0
+                            type: integer
+                          endpoint:
+                            description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must start with http:// or https://
+                              rule: self.startsWith('http://') || self.startsWith('https://')
+                          model:
+                            description: A model to run in the job's own process.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a path, or start with hf://, s3:// or phase://
+                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                          name:
+                            description: The model's name on that server.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          secretRef:
+                            description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                            properties:
+                              name:
+                                description: >-
+                                  A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                  variables instead.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          timeoutSeconds:
+                            description: "How long one request may take. Default: 60."
+                            format: int64
+                            maximum: 3600.0
+                            minimum: 1.0
+                            type: integer
+                          video:
+                            description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                            properties:
+                              fps:
+                                description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                format: double
+                                maximum: 240.0
+                                minimum: 0.001
+                                type: number
+                              maxFrames:
+                                description: "The most frames taken from one video. Default: 16."
+                                format: int64
+                                maximum: 768.0
+                                minimum: 1.0
+                                type: integer
+                              maxPixelsPerFrame:
+                                description: "The largest area of one frame or image. Default: the model's own size."
+                                format: int64
+                                maximum: 67108864.0
+                                minimum: 1.0
+                                type: integer
+                              maxPixelsTotal:
+                                description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                format: int64
+                                maximum: 2147483647.0
+                                minimum: 1.0
+                                type: integer
+                              shuffle:
+                                description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                type: boolean
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of model and endpoint
+                          rule: has(self.model) != has(self.endpoint)
+                        - message: endpoint and name go together
+                          rule: has(self.endpoint) == has(self.name)
+                        - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                          rule: >-
+                            has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                            has(self.timeoutSeconds))
+                      weight:
+                        default: 0.2
+                        description: Multiplies the term.
+                        format: double
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: number
+                    type: object
+                  custom:
+                    default: []
+                    description: Your own terms, each from an HTTP endpoint.
+                    items:
+                      properties:
+                        concurrency:
+                          description: "The most requests in flight from each rank. Default: 8."
+                          format: int64
+                          maximum: 256.0
+                          minimum: 1.0
+                          type: integer
+                        endpoint:
+                          description: The URL that each group of replies is posted to.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must start with http:// or https://
+                            rule: self.startsWith('http://') || self.startsWith('https://')
+                        name:
+                          description: Its metric is custom.NAME.
+                          maxLength: 32
+                          pattern: ^[a-zA-Z][-a-zA-Z0-9]*$
+                          type: string
+                        secretRef:
+                          description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                          properties:
+                            name:
+                              description: >-
+                                A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                variables instead.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        timeoutSeconds:
+                          description: "How long one request may take. Default: 60."
+                          format: int64
+                          maximum: 3600.0
+                          minimum: 1.0
+                          type: integer
+                        weight:
+                          default: 1.0
+                          description: Multiplies the term.
+                          format: double
+                          maximum: 1000.0
+                          minimum: -1000.0
+                          type: number
+                      required:
+                      - endpoint
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  format:
+                    default:
+                      unitsShare: 0.5
+                      weight: 1.0
+                    description: >-
+                      For one <think> block and then one <answer> block. Always on; weight 0 turns it
+                      off.
+                    properties:
+                      unitsShare:
+                        default: 0.5
+                        description: >-
+                          With the dpl prompt, the share of it that is for having perception units, all
+                          of them valid.
+                        format: double
+                        maximum: 1.0
+                        minimum: 0.0
+                        type: number
+                      weight:
+                        default: 1.0
+                        description: Multiplies the term.
+                        format: double
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: number
+                    type: object
+                  length:
+                    description: >-
+                      A bonus for correct replies of a chosen length, when a group has at least two
+                      correct ones.
+                    nullable: true
+                    properties:
+                      maxTokens:
+                        default: 512
+                        description: The longest reply that earns it.
+                        format: int64
+                        maximum: 32768.0
+                        minimum: 0.0
+                        type: integer
+                      minTokens:
+                        default: 320
+                        description: The shortest reply that earns it, counting the stop token.
+                        format: int64
+                        maximum: 32768.0
+                        minimum: 0.0
+                        type: integer
+                      weight:
+                        default: 0.2
+                        description: The bonus.
+                        format: double
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: number
+                    type: object
+                    x-kubernetes-validations:
+                    - message: minTokens must not exceed maxTokens
+                      rule: self.minTokens <= self.maxTokens
+                  overlong:
+                    description: DAPO's penalty, which grows over the last tokens before sampling.maxNewTokens.
+                    nullable: true
+                    properties:
+                      tokens:
+                        description: "Over how many tokens it grows. Default: a fifth of sampling.maxNewTokens."
+                        format: int64
+                        maximum: 32768.0
+                        minimum: 1.0
+                        type: integer
+                      weight:
+                        default: 1.0
+                        description: The penalty for a reply of the greatest length.
+                        format: double
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: number
+                    type: object
+                  visualEvidence:
+                    description: >-
+                      A bonus for correct replies whose reasoning, in a judge's view, uses the row's
+                      evidence.
+                    nullable: true
+                    properties:
+                      judge:
+                        description: Reads the question, the evidence and the reasoning, but not the video.
+                        properties:
+                          concurrency:
+                            description: "The most requests in flight from each rank. Default: 8."
+                            format: int64
+                            maximum: 256.0
+                            minimum: 1.0
+                            type: integer
+                          endpoint:
+                            description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must start with http:// or https://
+                              rule: self.startsWith('http://') || self.startsWith('https://')
+                          model:
+                            description: A model to run in the job's own process.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a path, or start with hf://, s3:// or phase://
+                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                          name:
+                            description: The model's name on that server.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          secretRef:
+                            description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                            properties:
+                              name:
+                                description: >-
+                                  A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                  variables instead.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          timeoutSeconds:
+                            description: "How long one request may take. Default: 60."
+                            format: int64
+                            maximum: 3600.0
+                            minimum: 1.0
+                            type: integer
+                          video:
+                            description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                            properties:
+                              fps:
+                                description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                format: double
+                                maximum: 240.0
+                                minimum: 0.001
+                                type: number
+                              maxFrames:
+                                description: "The most frames taken from one video. Default: 16."
+                                format: int64
+                                maximum: 768.0
+                                minimum: 1.0
+                                type: integer
+                              maxPixelsPerFrame:
+                                description: "The largest area of one frame or image. Default: the model's own size."
+                                format: int64
+                                maximum: 67108864.0
+                                minimum: 1.0
+                                type: integer
+                              maxPixelsTotal:
+                                description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                format: int64
+                                maximum: 2147483647.0
+                                minimum: 1.0
+                                type: integer
+                              shuffle:
+                                description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                type: boolean
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of model and endpoint
+                          rule: has(self.model) != has(self.endpoint)
+                        - message: endpoint and name go together
+                          rule: has(self.endpoint) == has(self.name)
+                        - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                          rule: >-
+                            has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                            has(self.timeoutSeconds))
+                      weight:
+                        default: 0.3
+                        description: The bonus.
+                        format: double
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: number
+                    required:
+                    - judge
+                    type: object
+                type: object
+              sampling:
+                default:
+                  maxNewTokens: 768
+                  minNewTokens: 0
+                  topP: 0.95
+                description: How replies are drawn.
+                properties:
+                  maxNewTokens:
+                    default: 768
+                    description: A reply is cut at this many tokens.
+                    format: int64
+                    maximum: 32768.0
+                    minimum: 1.0
+                    type: integer
+                  minNewTokens:
+                    default: 0
+                    description: A reply can't stop before this many tokens.
+                    format: int64
+                    maximum: 32768.0
+                    minimum: 0.0
+                    type: integer
+                  temperature:
+                    description: "0 takes the most likely token. Default: 1 in GRPO, 0 in an evaluation."
+                    format: double
+                    maximum: 10.0
+                    minimum: 0.0
+                    type: number
+                  topP:
+                    default: 0.95
+                    description: Draws only from the most likely tokens that together have this probability.
+                    format: double
+                    maximum: 1.0
+                    minimum: 0.0001
+                    type: number
+                type: object
+                x-kubernetes-validations:
+                - message: minNewTokens must not exceed maxNewTokens
+                  rule: self.minNewTokens <= self.maxNewTokens
+                - message: temperature must be above 0, or a group's replies are all the same
+                  rule: "!has(self.temperature) || double(self.temperature) > 0.0"
+              scaleRewards:
+                description: "Divides advantages by their group's deviation. Default: true, except for drGrpo."
+                type: boolean
+              schedule:
+                default: cosine
+                description: How the rate changes after the warm-up.
+                enum:
+                - cosine
+                - constant
+                type: string
+              seed:
+                description: "Decides the order of rows, a new adapter's weights and every sample. Default: 0."
+                format: int64
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+              stallSeconds:
+                description: |-
+                  With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
+                  the last checkpoint. Default: 1800.
+                format: int64
+                maximum: 604800.0
+                minimum: 1.0
+                type: integer
+              steps:
+                description: Optimiser steps, in place of epochs.
+                format: int64
+                maximum: 100000000.0
+                minimum: 1.0
+                type: integer
+              storage:
+                description: Where checkpoints and outputs go. Required on a cluster.
+                properties:
+                  endpoint:
+                    description: "The URL of an S3-compatible server. Default: AWS."
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with http:// or https://
+                      rule: self.startsWith('http://') || self.startsWith('https://')
+                  region:
+                    description: "Default: the Secret's or the environment's AWS_REGION, or else us-east-1."
+                    maxLength: 64
+                    type: string
+                  secretRef:
+                    description: "A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Default: the AWS credential chain."
+                    properties:
+                      name:
+                        description: >-
+                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                          variables instead.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  uri:
+                    description: >-
+                      s3://BUCKET/PREFIX, or a folder. In a pod, a folder must be on one of
+                      pod.volumes.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a path or start with s3://
+                      rule: "!self.contains('://') || self.startsWith('s3://')"
+                required:
+                - uri
+                type: object
+              suspend:
+                description: >-
+                  Stops the work and frees its pod. When unset again, training goes on from its
+                  last checkpoint.
+                type: boolean
+              templates:
+                description: Replaces prompts, with Jinja templates.
+                properties:
+                  captionCot:
+                    description: The same, after describing the clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  captionDirect:
+                    description: Asks whether a caption is true of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  claim:
+                    description: A question and an answer as a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  consistency:
+                    description: >-
+                      Asks the reference model a question, with perception units in place of the
+                      video.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  correct:
+                    description: Asks the writer to take that error out again.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  cot:
+                    description: A question, to be reasoned about first.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  describe:
+                    description: Asks for a description of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  direct:
+                    description: A question, to be answered at once.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  dpl:
+                    description: A question, to be answered from perception units.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  events:
+                    description: Asks the writer to gather frames' descriptions into events.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  evidence:
+                    description: Asks the teacher for the facts behind a true answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  frame:
+                    description: Asks for a description of one frame.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  hallucinate:
+                    description: Asks the writer to put one error into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  merge:
+                    description: Asks the writer to merge descriptions.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  plain:
+                    description: A question, with nothing added.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reordering:
+                    description: The question of a reordering row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reversal:
+                    description: The question of a reversal row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  statement:
+                    description: Asks the writer to make a question and an answer into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  trace:
+                    description: Asks the writer for a trace that goes from events to the answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  verify:
+                    description: Asks the verifier whether an open answer is correct.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  visualEvidence:
+                    description: Asks the judge whether a reasoning uses the evidence.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
+              tuning:
+                default: {}
+                description: Which weights are trained.
+                properties:
+                  full:
+                    description: >-
+                      Every weight of the decoder. A model that is an adapter is first merged into
+                      its base.
+                    nullable: true
+                    properties:
+                      trainVision:
+                        default: false
+                        description: Trains the vision tower and its connector too.
+                        type: boolean
+                    type: object
+                  lora:
+                    description: |-
+                      LoRA on the decoder's seven projections. A model that is an adapter of the same rank and alpha is trained
+                      further; any other is frozen beneath a new one. This is the default.
+                    properties:
+                      alpha:
+                        description: "Each product of factors is scaled by alpha / rank. Default: twice the rank."
+                        format: double
+                        maximum: 65536.0
+                        minimum: 0.001
+                        type: number
+                      rank:
+                        default: 16
+                        description: The inner size of each pair of factors.
+                        format: int64
+                        maximum: 512.0
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set lora or full, not both
+                  rule: "!(has(self.lora) && has(self.full))"
+              updatesPerBatch:
+                description: "Optimiser updates made from each batch of samples. Ratios are clipped only from the second on. Default: 1."
+                format: int64
+                maximum: 64.0
+                minimum: 1.0
+                type: integer
+              variant:
+                description: "grpo, dapo, drGrpo or gspo: how the loss is averaged, and the defaults of its other settings. Default: grpo."
+                enum:
+                - grpo
+                - dapo
+                - drGrpo
+                - gspo
+                type: string
+              video:
+                description: How frames are taken from videos.
+                properties:
+                  fps:
+                    description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                    format: double
+                    maximum: 240.0
+                    minimum: 0.001
+                    type: number
+                  maxFrames:
+                    description: "The most frames taken from one video. Default: 16."
+                    format: int64
+                    maximum: 768.0
+                    minimum: 1.0
+                    type: integer
+                  maxPixelsPerFrame:
+                    description: "The largest area of one frame or image. Default: the model's own size."
+                    format: int64
+                    maximum: 67108864.0
+                    minimum: 1.0
+                    type: integer
+                  maxPixelsTotal:
+                    description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                    format: int64
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  shuffle:
+                    description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                    type: boolean
+                type: object
+              warmupRatio:
+                default: 0.0
+                description: The share of the steps over which the rate rises from 0.
+                format: double
+                maximum: 0.9
+                minimum: 0.0
+                type: number
+              weightDecay:
+                default: 0.01
+                description: AdamW's decoupled weight decay. Biases and norms have none.
+                format: double
+                maximum: 1.0
+                minimum: 0.0
+                type: number
+            required:
+            - data
+            type: object
+            x-kubernetes-validations:
+            - message: set epochs or steps, not both
+              rule: "!(has(self.epochs) && has(self.steps))"
+            - message: model is not set; set it
+              rule: has(self.model)
+            - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.data) || self.data.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || false)"
+            - message: "model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.model) || !self.model.startsWith('phase://') || false"
+            - message: "rewards.accuracy.verifier.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.rewards) || !has(self.rewards.accuracy) || !has(self.rewards.accuracy.verifier) || !has(self.rewards.accuracy.verifier.model) || !self.rewards.accuracy.verifier.model.startsWith('phase://') || false"
+            - message: "rewards.antiHallucination.evaluator.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.rewards) || !has(self.rewards.antiHallucination) || !has(self.rewards.antiHallucination.evaluator) || !has(self.rewards.antiHallucination.evaluator.model) || !self.rewards.antiHallucination.evaluator.model.startsWith('phase://') || false"
+            - message: "rewards.consistency.reference.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.rewards) || !has(self.rewards.consistency) || !has(self.rewards.consistency.reference) || !has(self.rewards.consistency.reference.model) || !self.rewards.consistency.reference.model.startsWith('phase://') || false"
+            - message: "rewards.visualEvidence.judge.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.rewards) || !has(self.rewards.visualEvidence) || !has(self.rewards.visualEvidence.judge) || !has(self.rewards.visualEvidence.judge.model) || !self.rewards.visualEvidence.judge.model.startsWith('phase://') || false"
+          status:
+            description: What the operator has seen.
+            properties:
+              attempt:
+                description: The operator's own record of the current attempt.
+                properties:
+                  failures:
+                    description: Attempts that failed, against retries.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  furthestStep:
+                    description: The furthest step at an interruption.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  notBefore:
+                    description: The attempt doesn't start before this time, in Unix seconds.
+                    format: int64
+                    type: integer
+                  number:
+                    description: Counts every pod, from 0.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  pins:
+                    description: The stored list of inputs. Unset while they are being checked.
+                    type: string
+                  specHash:
+                    description: Of the spec that the attempt is for.
+                    type: string
+                  stalls:
+                    description: Interruptions in a row that added no step.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              conditions:
+                description: >-
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
+                  Stalled while they hold.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              headline:
+                description: The main metric, for display.
+                type: string
+              metrics:
+                additionalProperties:
+                  format: double
+                  type: number
+                description: The latest step's metrics, or an evaluation's scores.
+                type: object
+              output:
+                description: Where the output is, once there is one.
+                type: string
+              progress:
+                description: How far the work has come.
+                properties:
+                  secondsLeft:
+                    description: An estimate from this attempt's pace.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  step:
+                    description: Steps taken, questions answered, or rows curated.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  total:
+                    description: How many there are in all.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - step
+                - total
+                type: object
+              reused:
+                description: Whether the output was already in storage, so that no work was done.
+                type: boolean
+              state:
+                description: Pending, Running, Suspended, Succeeded or Failed.
+                enum:
+                - Pending
+                - Running
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+              steps:
+                description: Progress as STEP/TOTAL, for display.
+                type: string
+            type: object
+        required:
+        - spec
+        title: GRPOJob
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: orpojobs.reelproof.io
+spec:
+  group: reelproof.io
+  names:
+    categories:
+    - reelproof
+    kind: ORPOJob
+    plural: orpojobs
+    singular: orpojob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.steps
+      name: Progress
+      type: string
+    - jsonPath: .status.headline
+      name: Metric
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Succeeded")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Preference training of a video-language model with ORPO, as for a Factual-Aware
+          Evaluator.
+        properties:
+          spec:
+            description: What to train, and on which preferences.
+            properties:
+              batchSize:
+                default: 8
+                description: >-
+                  Rows in one optimiser step, over all ranks. Each rank runs one at a time, so
+                  this costs no memory.
+                format: int64
+                maximum: 65536.0
+                minimum: 1.0
+                type: integer
+              checkpoint:
+                description: When training saves its state.
+                properties:
+                  everyMinutes:
+                    description: "Saves when this many minutes have passed since the last save. Default: 10."
+                    format: int64
+                    maximum: 100000.0
+                    minimum: 1.0
+                    type: integer
+                  everySteps:
+                    description: "Saves after every so many steps. Default: by time only."
+                    format: int64
+                    maximum: 100000000.0
+                    minimum: 1.0
+                    type: integer
+                  keep:
+                    description: "How many checkpoints are kept. Default: 2."
+                    format: int64
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              data:
+                description: The files to train on. Their rows are shuffled together.
+                items:
+                  properties:
+                    endpoint:
+                      description: "The S3 server of this entry. Default: storage's, with storage's Secret."
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must start with http:// or https://
+                        rule: self.startsWith('http://') || self.startsWith('https://')
+                    frameRate:
+                      description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                      format: double
+                      maximum: 240.0
+                      minimum: 0.001
+                      type: number
+                    limit:
+                      description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
+                      format: int64
+                      maximum: 2147483647.0
+                      minimum: 1.0
+                      type: integer
+                    mediaRoot:
+                      description: "The folder that media paths are relative to. Default: the data file's."
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a path, or start with s3:// or hf://datasets/
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                    prompt:
+                      description: "The prompt for this entry's rows. Default: the job's."
+                      enum:
+                      - cot
+                      - direct
+                      - dpl
+                      - plain
+                      type: string
+                    secretRef:
+                      description: A Secret with this entry's AWS_* keys.
+                      properties:
+                        name:
+                          description: >-
+                            A Secret in the same namespace. `reelproof run` reads its keys from environment
+                            variables instead.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    uri:
+                      description: |-
+                        A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                        such as phase://NAME.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                  required:
+                  - uri
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+              epochs:
+                description: "Passes over the data. Default: 1."
+                format: int64
+                maximum: 10000.0
+                minimum: 1.0
+                type: integer
+              hub:
+                description: Access to the Hugging Face hub.
+                properties:
+                  endpoint:
+                    description: "The URL of a mirror. Default: HF_ENDPOINT, or else https://huggingface.co."
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with http:// or https://
+                      rule: self.startsWith('http://') || self.startsWith('https://')
+                  secretRef:
+                    description: A Secret with HF_TOKEN.
+                    properties:
+                      name:
+                        description: >-
+                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                          variables instead.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
+              lambda:
+                default: 0.5
+                description: The weight of the odds ratio beside the chosen reply's likelihood.
+                format: double
+                maximum: 100.0
+                minimum: 0.0
+                type: number
+              learningRate:
+                description: "AdamW's peak rate. Default: 1e-6 for full tuning; with LoRA, 1e-4 for SFT and ORPO and 1e-5 for GRPO."
                 format: double
                 maximum: 1.0
                 minimum: 0.0
@@ -2405,11 +5842,13 @@ spec:
                 type: string
               prompt:
                 description: |-
-                  cot asks for reasoning in <think> and then <answer>; direct asks for the answer alone; plain adds no
-                  instruction. Default: cot, except for SFT rows without reasoning, which get direct.
+                  cot asks for reasoning in <think> and then <answer>; dpl asks for perception units too; direct asks
+                  for the answer alone; plain adds no instruction. Default: the one that fits the row's reasoning, or
+                  in GRPO its rewards.
                 enum:
                 - cot
                 - direct
+                - dpl
                 - plain
                 type: string
               resources:
@@ -2444,188 +5883,6 @@ spec:
                 maximum: 100.0
                 minimum: 0.0
                 type: integer
-              rewards:
-                default:
-                  accuracy:
-                    weight: 1.0
-                  format:
-                    weight: 1.0
-                description: The terms that add up to a reply's reward.
-                properties:
-                  accuracy:
-                    default:
-                      weight: 1.0
-                    description: How right the answer is, from 0 to 1. Always on; weight 0 turns it off.
-                    properties:
-                      weight:
-                        default: 1.0
-                        description: Multiplies the term.
-                        format: double
-                        maximum: 1000.0
-                        minimum: 0.0
-                        type: number
-                    type: object
-                  format:
-                    default:
-                      weight: 1.0
-                    description: >-
-                      1 for one <think> block followed by one <answer> block. Always on; weight 0
-                      turns it off.
-                    properties:
-                      weight:
-                        default: 1.0
-                        description: Multiplies the term.
-                        format: double
-                        maximum: 1000.0
-                        minimum: 0.0
-                        type: number
-                    type: object
-                  length:
-                    description: >-
-                      A bonus for correct replies of a chosen length, when a group has at least two
-                      correct ones.
-                    nullable: true
-                    properties:
-                      maxTokens:
-                        default: 512
-                        description: The longest reply that earns it.
-                        format: int64
-                        maximum: 32768.0
-                        minimum: 0.0
-                        type: integer
-                      minTokens:
-                        default: 320
-                        description: The shortest reply that earns it, counting the stop token.
-                        format: int64
-                        maximum: 32768.0
-                        minimum: 0.0
-                        type: integer
-                      weight:
-                        default: 0.2
-                        description: The bonus.
-                        format: double
-                        maximum: 1000.0
-                        minimum: 0.0
-                        type: number
-                    type: object
-                    x-kubernetes-validations:
-                    - message: minTokens must not exceed maxTokens
-                      rule: self.minTokens <= self.maxTokens
-                  visualEvidence:
-                    description: >-
-                      A bonus for correct replies whose reasoning, in a judge's view, uses the row's
-                      evidence.
-                    nullable: true
-                    properties:
-                      judge:
-                        description: Reads the question, the evidence and the reasoning, but not the video.
-                        properties:
-                          concurrency:
-                            description: "The most requests in flight. Default: 8."
-                            format: int64
-                            maximum: 256.0
-                            minimum: 1.0
-                            type: integer
-                          endpoint:
-                            description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
-                            maxLength: 1024
-                            type: string
-                            x-kubernetes-validations:
-                            - message: must start with http:// or https://
-                              rule: self.startsWith('http://') || self.startsWith('https://')
-                          model:
-                            description: A model to run in the training process.
-                            maxLength: 1024
-                            minLength: 1
-                            type: string
-                            x-kubernetes-validations:
-                            - message: must be a path, or start with hf://, s3:// or phase://
-                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
-                          name:
-                            description: The model's name on that server.
-                            maxLength: 256
-                            minLength: 1
-                            type: string
-                          secretRef:
-                            description: A Secret with OPENAI_API_KEY.
-                            properties:
-                              name:
-                                description: >-
-                                  A Secret in the same namespace. `reelproof run` reads its keys from environment
-                                  variables instead.
-                                maxLength: 253
-                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                                type: string
-                            required:
-                            - name
-                            type: object
-                          timeoutSeconds:
-                            description: "How long one request may take. Default: 60."
-                            format: int64
-                            maximum: 3600.0
-                            minimum: 1.0
-                            type: integer
-                        type: object
-                        x-kubernetes-validations:
-                        - message: set exactly one of model and endpoint
-                          rule: has(self.model) != has(self.endpoint)
-                        - message: endpoint and name go together
-                          rule: has(self.endpoint) == has(self.name)
-                        - message: secretRef, concurrency and timeoutSeconds need an endpoint
-                          rule: >-
-                            has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
-                            has(self.timeoutSeconds))
-                      weight:
-                        default: 0.3
-                        description: The bonus.
-                        format: double
-                        maximum: 1000.0
-                        minimum: 0.0
-                        type: number
-                    required:
-                    - judge
-                    type: object
-                type: object
-              sampling:
-                default:
-                  maxNewTokens: 768
-                  minNewTokens: 0
-                  topP: 0.95
-                description: How replies are drawn.
-                properties:
-                  maxNewTokens:
-                    default: 768
-                    description: A reply is cut at this many tokens.
-                    format: int64
-                    maximum: 32768.0
-                    minimum: 1.0
-                    type: integer
-                  minNewTokens:
-                    default: 0
-                    description: A reply can't stop before this many tokens.
-                    format: int64
-                    maximum: 32768.0
-                    minimum: 0.0
-                    type: integer
-                  temperature:
-                    description: "0 takes the most likely token. Default: 1 in GRPO, 0 in an evaluation."
-                    format: double
-                    maximum: 10.0
-                    minimum: 0.0
-                    type: number
-                  topP:
-                    default: 0.95
-                    description: Draws only from the most likely tokens that together have this probability.
-                    format: double
-                    maximum: 1.0
-                    minimum: 0.0001
-                    type: number
-                type: object
-                x-kubernetes-validations:
-                - message: minNewTokens must not exceed maxNewTokens
-                  rule: self.minNewTokens <= self.maxNewTokens
-                - message: temperature must be above 0, or a group's replies are all the same
-                  rule: "!has(self.temperature) || double(self.temperature) > 0.0"
               schedule:
                 default: cosine
                 description: How the rate changes after the warm-up.
@@ -2698,6 +5955,119 @@ spec:
                   Stops the work and frees its pod. When unset again, training goes on from its
                   last checkpoint.
                 type: boolean
+              templates:
+                description: Replaces prompts, with Jinja templates.
+                properties:
+                  captionCot:
+                    description: The same, after describing the clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  captionDirect:
+                    description: Asks whether a caption is true of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  claim:
+                    description: A question and an answer as a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  consistency:
+                    description: >-
+                      Asks the reference model a question, with perception units in place of the
+                      video.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  correct:
+                    description: Asks the writer to take that error out again.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  cot:
+                    description: A question, to be reasoned about first.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  describe:
+                    description: Asks for a description of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  direct:
+                    description: A question, to be answered at once.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  dpl:
+                    description: A question, to be answered from perception units.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  events:
+                    description: Asks the writer to gather frames' descriptions into events.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  evidence:
+                    description: Asks the teacher for the facts behind a true answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  frame:
+                    description: Asks for a description of one frame.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  hallucinate:
+                    description: Asks the writer to put one error into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  merge:
+                    description: Asks the writer to merge descriptions.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  plain:
+                    description: A question, with nothing added.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reordering:
+                    description: The question of a reordering row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reversal:
+                    description: The question of a reversal row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  statement:
+                    description: Asks the writer to make a question and an answer into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  trace:
+                    description: Asks the writer for a trace that goes from events to the answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  verify:
+                    description: Asks the verifier whether an open answer is correct.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  visualEvidence:
+                    description: Asks the judge whether a reasoning uses the evidence.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
               tuning:
                 default: {}
                 description: Which weights are trained.
@@ -2789,10 +6159,10 @@ spec:
               rule: "!(has(self.epochs) && has(self.steps))"
             - message: model is not set; set it
               rule: has(self.model)
+            - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.data) || self.data.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || false)"
             - message: "model: phase:// works only in a TrainingRun; name the output's URI"
-              rule: "!(has(self.model) && self.model.startsWith('phase://')) || false"
-            - message: "rewards.visualEvidence.judge.model: phase:// works only in a TrainingRun; name the output's URI"
-              rule: "!(has(self.rewards) && has(self.rewards.visualEvidence) && has(self.rewards.visualEvidence.judge) && has(self.rewards.visualEvidence.judge.model) && self.rewards.visualEvidence.judge.model.startsWith('phase://')) || false"
+              rule: "!has(self.model) || !self.model.startsWith('phase://') || false"
           status:
             description: What the operator has seen.
             properties:
@@ -2901,7 +6271,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   step:
-                    description: Optimiser steps taken, or questions answered.
+                    description: Steps taken, questions answered, or rows curated.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -2932,7 +6302,7 @@ spec:
             type: object
         required:
         - spec
-        title: GRPOJob
+        title: ORPOJob
         type: object
         x-kubernetes-validations:
         - message: metadata.name must be at most 63 characters
@@ -2999,7 +6369,7 @@ spec:
                       minimum: 0.001
                       type: number
                     limit:
-                      description: "Uses a seeded sample of this many rows. Default: all."
+                      description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
                       maximum: 2147483647.0
                       minimum: 1.0
@@ -3010,8 +6380,8 @@ spec:
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with hf://, s3:// or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      - message: must be a path, or start with s3:// or hf://datasets/
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
                     name:
                       description: custom is any data file that training can read.
                       enum:
@@ -3031,13 +6401,15 @@ spec:
                       - name
                       type: object
                     uri:
-                      description: "A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH."
+                      description: |-
+                        A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                        such as phase://NAME.
                       maxLength: 1024
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with s3:// or hf://datasets/
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
                   required:
                   - name
                   - uri
@@ -3186,14 +6558,15 @@ spec:
               prompts:
                 default:
                 - cot
-                description: "Every benchmark is run with each of these: cot, direct or plain. The first gives the job's score."
+                description: "Every benchmark is run with each of these: cot, direct, dpl or plain. The first gives the job's score."
                 items:
                   enum:
                   - cot
                   - direct
+                  - dpl
                   - plain
                   type: string
-                maxItems: 3
+                maxItems: 4
                 minItems: 1
                 type: array
                 x-kubernetes-list-type: set
@@ -3326,6 +6699,119 @@ spec:
                   Stops the work and frees its pod. When unset again, training goes on from its
                   last checkpoint.
                 type: boolean
+              templates:
+                description: Replaces prompts, with Jinja templates.
+                properties:
+                  captionCot:
+                    description: The same, after describing the clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  captionDirect:
+                    description: Asks whether a caption is true of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  claim:
+                    description: A question and an answer as a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  consistency:
+                    description: >-
+                      Asks the reference model a question, with perception units in place of the
+                      video.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  correct:
+                    description: Asks the writer to take that error out again.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  cot:
+                    description: A question, to be reasoned about first.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  describe:
+                    description: Asks for a description of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  direct:
+                    description: A question, to be answered at once.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  dpl:
+                    description: A question, to be answered from perception units.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  events:
+                    description: Asks the writer to gather frames' descriptions into events.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  evidence:
+                    description: Asks the teacher for the facts behind a true answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  frame:
+                    description: Asks for a description of one frame.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  hallucinate:
+                    description: Asks the writer to put one error into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  merge:
+                    description: Asks the writer to merge descriptions.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  plain:
+                    description: A question, with nothing added.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reordering:
+                    description: The question of a reordering row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reversal:
+                    description: The question of a reversal row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  statement:
+                    description: Asks the writer to make a question and an answer into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  trace:
+                    description: Asks the writer for a trace that goes from events to the answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  verify:
+                    description: Asks the verifier whether an open answer is correct.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  visualEvidence:
+                    description: Asks the judge whether a reasoning uses the evidence.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
               video:
                 description: How frames are taken from videos.
                 properties:
@@ -3363,8 +6849,10 @@ spec:
             x-kubernetes-validations:
             - message: model is not set; set it
               rule: has(self.model)
+            - message: "benchmarks.uri: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.benchmarks) || self.benchmarks.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || false)"
             - message: "model: phase:// works only in a TrainingRun; name the output's URI"
-              rule: "!(has(self.model) && self.model.startsWith('phase://')) || false"
+              rule: "!has(self.model) || !self.model.startsWith('phase://') || false"
           status:
             description: What the operator has seen.
             properties:
@@ -3473,7 +6961,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   step:
-                    description: Optimiser steps taken, or questions answered.
+                    description: Steps taken, questions answered, or rows curated.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -3505,6 +6993,1521 @@ spec:
         required:
         - spec
         title: EvalJob
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: datajobs.reelproof.io
+spec:
+  group: reelproof.io
+  names:
+    categories:
+    - reelproof
+    kind: DataJob
+    plural: datajobs
+    singular: datajob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.steps
+      name: Progress
+      type: string
+    - jsonPath: .status.headline
+      name: Metric
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Succeeded")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One step that makes training data.
+        properties:
+          spec:
+            description: What to read, and what to make of it.
+            properties:
+              captions:
+                description: Describes each segment several times, and merges the descriptions.
+                properties:
+                  describers:
+                    default: []
+                    description: "Each sees the segment. Default: the job's model."
+                    items:
+                      properties:
+                        concurrency:
+                          description: "The most requests in flight from each rank. Default: 8."
+                          format: int64
+                          maximum: 256.0
+                          minimum: 1.0
+                          type: integer
+                        endpoint:
+                          description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must start with http:// or https://
+                            rule: self.startsWith('http://') || self.startsWith('https://')
+                        model:
+                          description: A model to run in the job's own process.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a path, or start with hf://, s3:// or phase://
+                            rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                        name:
+                          description: The model's name on that server.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        secretRef:
+                          description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                          properties:
+                            name:
+                              description: >-
+                                A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                variables instead.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        timeoutSeconds:
+                          description: "How long one request may take. Default: 60."
+                          format: int64
+                          maximum: 3600.0
+                          minimum: 1.0
+                          type: integer
+                        video:
+                          description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                          properties:
+                            fps:
+                              description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                              format: double
+                              maximum: 240.0
+                              minimum: 0.001
+                              type: number
+                            maxFrames:
+                              description: "The most frames taken from one video. Default: 16."
+                              format: int64
+                              maximum: 768.0
+                              minimum: 1.0
+                              type: integer
+                            maxPixelsPerFrame:
+                              description: "The largest area of one frame or image. Default: the model's own size."
+                              format: int64
+                              maximum: 67108864.0
+                              minimum: 1.0
+                              type: integer
+                            maxPixelsTotal:
+                              description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                              format: int64
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                            shuffle:
+                              description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                              type: boolean
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of model and endpoint
+                        rule: has(self.model) != has(self.endpoint)
+                      - message: endpoint and name go together
+                        rule: has(self.endpoint) == has(self.name)
+                      - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                        rule: >-
+                          has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                          has(self.timeoutSeconds))
+                    maxItems: 4
+                    type: array
+                  samples:
+                    default: 3
+                    description: Descriptions drawn from each describer.
+                    format: int64
+                    maximum: 16.0
+                    minimum: 1.0
+                    type: integer
+                  writer:
+                    description: "Merges them, without the video. Default: the job's model."
+                    properties:
+                      concurrency:
+                        description: "The most requests in flight from each rank. Default: 8."
+                        format: int64
+                        maximum: 256.0
+                        minimum: 1.0
+                        type: integer
+                      endpoint:
+                        description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      model:
+                        description: A model to run in the job's own process.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3:// or phase://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      name:
+                        description: The model's name on that server.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secretRef:
+                        description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      timeoutSeconds:
+                        description: "How long one request may take. Default: 60."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                      video:
+                        description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                        properties:
+                          fps:
+                            description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                            format: double
+                            maximum: 240.0
+                            minimum: 0.001
+                            type: number
+                          maxFrames:
+                            description: "The most frames taken from one video. Default: 16."
+                            format: int64
+                            maximum: 768.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsPerFrame:
+                            description: "The largest area of one frame or image. Default: the model's own size."
+                            format: int64
+                            maximum: 67108864.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsTotal:
+                            description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                            format: int64
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          shuffle:
+                            description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                            type: boolean
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of model and endpoint
+                      rule: has(self.model) != has(self.endpoint)
+                    - message: endpoint and name go together
+                      rule: has(self.endpoint) == has(self.name)
+                    - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                      rule: >-
+                        has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                        has(self.timeoutSeconds))
+                type: object
+              claims:
+                description: Turns questions and their answers into captions to judge.
+                properties:
+                  writer:
+                    description: "Writes each caption as one plain sentence. Default: none, so the question and the answer are quoted."
+                    properties:
+                      concurrency:
+                        description: "The most requests in flight from each rank. Default: 8."
+                        format: int64
+                        maximum: 256.0
+                        minimum: 1.0
+                        type: integer
+                      endpoint:
+                        description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      model:
+                        description: A model to run in the job's own process.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3:// or phase://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      name:
+                        description: The model's name on that server.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secretRef:
+                        description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      timeoutSeconds:
+                        description: "How long one request may take. Default: 60."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                      video:
+                        description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                        properties:
+                          fps:
+                            description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                            format: double
+                            maximum: 240.0
+                            minimum: 0.001
+                            type: number
+                          maxFrames:
+                            description: "The most frames taken from one video. Default: 16."
+                            format: int64
+                            maximum: 768.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsPerFrame:
+                            description: "The largest area of one frame or image. Default: the model's own size."
+                            format: int64
+                            maximum: 67108864.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsTotal:
+                            description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                            format: int64
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          shuffle:
+                            description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                            type: boolean
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of model and endpoint
+                      rule: has(self.model) != has(self.endpoint)
+                    - message: endpoint and name go together
+                      rule: has(self.endpoint) == has(self.name)
+                    - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                      rule: >-
+                        has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                        has(self.timeoutSeconds))
+                type: object
+              coldStart:
+                description: Writes traces with perception units, for questions and for reordering tasks.
+                properties:
+                  captioner:
+                    description: "Describes each frame. Default: the job's model."
+                    properties:
+                      concurrency:
+                        description: "The most requests in flight from each rank. Default: 8."
+                        format: int64
+                        maximum: 256.0
+                        minimum: 1.0
+                        type: integer
+                      endpoint:
+                        description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      model:
+                        description: A model to run in the job's own process.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3:// or phase://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      name:
+                        description: The model's name on that server.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secretRef:
+                        description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      timeoutSeconds:
+                        description: "How long one request may take. Default: 60."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                      video:
+                        description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                        properties:
+                          fps:
+                            description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                            format: double
+                            maximum: 240.0
+                            minimum: 0.001
+                            type: number
+                          maxFrames:
+                            description: "The most frames taken from one video. Default: 16."
+                            format: int64
+                            maximum: 768.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsPerFrame:
+                            description: "The largest area of one frame or image. Default: the model's own size."
+                            format: int64
+                            maximum: 67108864.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsTotal:
+                            description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                            format: int64
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          shuffle:
+                            description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                            type: boolean
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of model and endpoint
+                      rule: has(self.model) != has(self.endpoint)
+                    - message: endpoint and name go together
+                      rule: has(self.endpoint) == has(self.name)
+                    - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                      rule: >-
+                        has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                        has(self.timeoutSeconds))
+                  evaluator:
+                    description: "Checks each perception unit against its segment. Default: none, so only the format is checked."
+                    properties:
+                      concurrency:
+                        description: "The most requests in flight from each rank. Default: 8."
+                        format: int64
+                        maximum: 256.0
+                        minimum: 1.0
+                        type: integer
+                      endpoint:
+                        description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      model:
+                        description: A model to run in the job's own process.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3:// or phase://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      name:
+                        description: The model's name on that server.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secretRef:
+                        description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      timeoutSeconds:
+                        description: "How long one request may take. Default: 60."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                      video:
+                        description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                        properties:
+                          fps:
+                            description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                            format: double
+                            maximum: 240.0
+                            minimum: 0.001
+                            type: number
+                          maxFrames:
+                            description: "The most frames taken from one video. Default: 16."
+                            format: int64
+                            maximum: 768.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsPerFrame:
+                            description: "The largest area of one frame or image. Default: the model's own size."
+                            format: int64
+                            maximum: 67108864.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsTotal:
+                            description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                            format: int64
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          shuffle:
+                            description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                            type: boolean
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of model and endpoint
+                      rule: has(self.model) != has(self.endpoint)
+                    - message: endpoint and name go together
+                      rule: has(self.endpoint) == has(self.name)
+                    - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                      rule: >-
+                        has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                        has(self.timeoutSeconds))
+                  minSupport:
+                    default: 0.5
+                    description: >-
+                      A trace is dropped if the evaluator gives any of its units less support than
+                      this.
+                    format: double
+                    maximum: 1.0
+                    minimum: 0.0
+                    type: number
+                  writer:
+                    description: "Writes the events and the trace, without the video. Default: the job's model."
+                    properties:
+                      concurrency:
+                        description: "The most requests in flight from each rank. Default: 8."
+                        format: int64
+                        maximum: 256.0
+                        minimum: 1.0
+                        type: integer
+                      endpoint:
+                        description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      model:
+                        description: A model to run in the job's own process.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3:// or phase://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      name:
+                        description: The model's name on that server.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secretRef:
+                        description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      timeoutSeconds:
+                        description: "How long one request may take. Default: 60."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                      video:
+                        description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                        properties:
+                          fps:
+                            description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                            format: double
+                            maximum: 240.0
+                            minimum: 0.001
+                            type: number
+                          maxFrames:
+                            description: "The most frames taken from one video. Default: 16."
+                            format: int64
+                            maximum: 768.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsPerFrame:
+                            description: "The largest area of one frame or image. Default: the model's own size."
+                            format: int64
+                            maximum: 67108864.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsTotal:
+                            description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                            format: int64
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          shuffle:
+                            description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                            type: boolean
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of model and endpoint
+                      rule: has(self.model) != has(self.endpoint)
+                    - message: endpoint and name go together
+                      rule: has(self.endpoint) == has(self.name)
+                    - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                      rule: >-
+                        has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                        has(self.timeoutSeconds))
+                type: object
+              data:
+                description: The files to read.
+                items:
+                  properties:
+                    endpoint:
+                      description: "The S3 server of this entry. Default: storage's, with storage's Secret."
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must start with http:// or https://
+                        rule: self.startsWith('http://') || self.startsWith('https://')
+                    frameRate:
+                      description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                      format: double
+                      maximum: 240.0
+                      minimum: 0.001
+                      type: number
+                    limit:
+                      description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
+                      format: int64
+                      maximum: 2147483647.0
+                      minimum: 1.0
+                      type: integer
+                    mediaRoot:
+                      description: "The folder that media paths are relative to. Default: the data file's."
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a path, or start with s3:// or hf://datasets/
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                    secretRef:
+                      description: A Secret with this entry's AWS_* keys.
+                      properties:
+                        name:
+                          description: >-
+                            A Secret in the same namespace. `reelproof run` reads its keys from environment
+                            variables instead.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    uri:
+                      description: |-
+                        A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                        such as phase://NAME.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                  required:
+                  - uri
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+              debias:
+                description: Drops the pairs whose words give their labels away.
+                properties:
+                  minCount:
+                    default: 5
+                    description: A rarer word than this is never a give-away.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  review:
+                    default: 100
+                    description: Pairs put into review.jsonl for people to check.
+                    format: int64
+                    maximum: 100000.0
+                    minimum: 0.0
+                    type: integer
+                  rounds:
+                    default: 15
+                    description: How often words are counted and pairs dropped.
+                    format: int64
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  share:
+                    default: 0.02
+                    description: The share of each side's captions that a round drops, with their pairs.
+                    format: double
+                    maximum: 0.5
+                    minimum: 0.0001
+                    type: number
+                  words:
+                    default: 30
+                    description: How many give-away words are found on each side in a round.
+                    format: int64
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              evidence:
+                description: Gives each question the visual facts behind its true answer.
+                properties:
+                  form:
+                    default: facts
+                    description: >-
+                      facts are written with the question and its answer in hand; a caption is
+                      written without them.
+                    enum:
+                    - facts
+                    - caption
+                    type: string
+                  teacher:
+                    description: "Sees the media. Default: the job's model."
+                    properties:
+                      concurrency:
+                        description: "The most requests in flight from each rank. Default: 8."
+                        format: int64
+                        maximum: 256.0
+                        minimum: 1.0
+                        type: integer
+                      endpoint:
+                        description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      model:
+                        description: A model to run in the job's own process.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3:// or phase://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      name:
+                        description: The model's name on that server.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secretRef:
+                        description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      timeoutSeconds:
+                        description: "How long one request may take. Default: 60."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                      video:
+                        description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                        properties:
+                          fps:
+                            description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                            format: double
+                            maximum: 240.0
+                            minimum: 0.001
+                            type: number
+                          maxFrames:
+                            description: "The most frames taken from one video. Default: 16."
+                            format: int64
+                            maximum: 768.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsPerFrame:
+                            description: "The largest area of one frame or image. Default: the model's own size."
+                            format: int64
+                            maximum: 67108864.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsTotal:
+                            description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                            format: int64
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          shuffle:
+                            description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                            type: boolean
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of model and endpoint
+                      rule: has(self.model) != has(self.endpoint)
+                    - message: endpoint and name go together
+                      rule: has(self.endpoint) == has(self.name)
+                    - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                      rule: >-
+                        has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                        has(self.timeoutSeconds))
+                type: object
+              hub:
+                description: Access to the Hugging Face hub.
+                properties:
+                  endpoint:
+                    description: "The URL of a mirror. Default: HF_ENDPOINT, or else https://huggingface.co."
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with http:// or https://
+                      rule: self.startsWith('http://') || self.startsWith('https://')
+                  secretRef:
+                    description: A Secret with HF_TOKEN.
+                    properties:
+                      name:
+                        description: >-
+                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                          variables instead.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
+              maxNewTokens:
+                default: 768
+                description: What a model writes is cut at this many tokens.
+                format: int64
+                maximum: 32768.0
+                minimum: 1.0
+                type: integer
+              model:
+                description: |-
+                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
+                  It may be a LoRA adapter, which names its own base.
+                maxLength: 1024
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be a path, or start with hf://, s3:// or phase://
+                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+              pairs:
+                description: Makes a false and a true caption of each description.
+                properties:
+                  perDescription:
+                    default: 1
+                    description: Pairs made from each description.
+                    format: int64
+                    maximum: 5.0
+                    minimum: 1.0
+                    type: integer
+                  types:
+                    default:
+                    - attribute
+                    - quantity
+                    - action
+                    - conflation
+                    - order
+                    description: "The kinds of error, which descriptions get in turn: attribute, quantity, action, conflation and order."
+                    items:
+                      enum:
+                      - attribute
+                      - quantity
+                      - action
+                      - conflation
+                      - order
+                      type: string
+                    maxItems: 5
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                  writer:
+                    description: "Writes both captions, without the video. Default: the job's model."
+                    properties:
+                      concurrency:
+                        description: "The most requests in flight from each rank. Default: 8."
+                        format: int64
+                        maximum: 256.0
+                        minimum: 1.0
+                        type: integer
+                      endpoint:
+                        description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      model:
+                        description: A model to run in the job's own process.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3:// or phase://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      name:
+                        description: The model's name on that server.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secretRef:
+                        description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      timeoutSeconds:
+                        description: "How long one request may take. Default: 60."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                      video:
+                        description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                        properties:
+                          fps:
+                            description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                            format: double
+                            maximum: 240.0
+                            minimum: 0.001
+                            type: number
+                          maxFrames:
+                            description: "The most frames taken from one video. Default: 16."
+                            format: int64
+                            maximum: 768.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsPerFrame:
+                            description: "The largest area of one frame or image. Default: the model's own size."
+                            format: int64
+                            maximum: 67108864.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsTotal:
+                            description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                            format: int64
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          shuffle:
+                            description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                            type: boolean
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of model and endpoint
+                      rule: has(self.model) != has(self.endpoint)
+                    - message: endpoint and name go together
+                      rule: has(self.endpoint) == has(self.name)
+                    - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                      rule: >-
+                        has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                        has(self.timeoutSeconds))
+                type: object
+              pod:
+                description: Scheduling, volumes and environment of the pods.
+                properties:
+                  env:
+                    description: More environment variables.
+                    items:
+                      properties:
+                        name:
+                          description: The variable's name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    maxItems: 64
+                    type: array
+                  imagePullSecrets:
+                    description: Secrets for pulling the worker's image.
+                    items:
+                      properties:
+                        name:
+                          description: >-
+                            A Secret in the same namespace. `reelproof run` reads its keys from environment
+                            variables instead.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a node must have.
+                    type: object
+                  priorityClassName:
+                    description: The pods' priority class.
+                    type: string
+                  serviceAccountName:
+                    description: The pods' service account, for pod identity. Its API token is never mounted.
+                    type: string
+                  terminationGracePeriodSeconds:
+                    description: "The time that a stopped pod has to finish its step and save. Default: 120."
+                    format: int64
+                    maximum: 86400.0
+                    minimum: 0.0
+                    type: integer
+                  tolerations:
+                    description: Taints that the pods tolerate.
+                    items:
+                      properties:
+                        effect:
+                          description: NoSchedule, PreferNoSchedule or NoExecute.
+                          type: string
+                        key:
+                          description: The taint's key.
+                          type: string
+                        operator:
+                          description: Equal or Exists.
+                          type: string
+                        value:
+                          description: The taint's value.
+                          type: string
+                      type: object
+                    maxItems: 32
+                    type: array
+                  volumes:
+                    description: Volumes that hold data, models or storage.
+                    items:
+                      properties:
+                        claimName:
+                          description: A PersistentVolumeClaim in the same namespace.
+                          type: string
+                        hostPath:
+                          description: A folder on the node.
+                          type: string
+                        mountPath:
+                          description: Where the volume appears in the pod.
+                          maxLength: 1024
+                          pattern: ^/.+
+                          type: string
+                        readOnly:
+                          description: "Default: false."
+                          type: boolean
+                      required:
+                      - mountPath
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of claimName and hostPath
+                        rule: has(self.claimName) != has(self.hostPath)
+                    maxItems: 16
+                    type: array
+                type: object
+              precision:
+                description: "The width of products with weights. Trained weights are always kept in f32. Default: bf16."
+                enum:
+                - bf16
+                - f32
+                type: string
+              preferences:
+                description: Makes preference pairs of the captions on which the job's model wavers.
+                properties:
+                  build:
+                    default: both
+                    description: "Which pairs are built: direct, reasoning or both."
+                    enum:
+                    - direct
+                    - reasoning
+                    - both
+                    type: string
+                  samples:
+                    default: 8
+                    description: Verdicts drawn on each caption.
+                    format: int64
+                    maximum: 64.0
+                    minimum: 2.0
+                    type: integer
+                  temperature:
+                    default: 1.0
+                    description: The temperature that they are drawn at.
+                    format: double
+                    maximum: 10.0
+                    minimum: 0.01
+                    type: number
+                type: object
+              reordering:
+                description: Makes a question on the order of each video's described segments.
+                type: object
+              resources:
+                description: >-
+                  What the working pods ask for. `reelproof run` uses the machine that it is on,
+                  with up to this many GPUs.
+                properties:
+                  cpu:
+                    description: The CPU request, such as 4 or 500m.
+                    pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  gpus:
+                    description: "The number of nvidia.com/gpu devices in each pod. Default: 0."
+                    format: int64
+                    maximum: 16.0
+                    minimum: 0.0
+                    type: integer
+                  memory:
+                    description: The memory request and limit, such as 16Gi.
+                    pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  nodes:
+                    description: "The number of pods, which work together. Default: 1."
+                    format: int64
+                    maximum: 64.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              retries:
+                description: "How often a failed attempt is tried again. Interruptions don't count, and bad input is final. Default: 3."
+                format: int64
+                maximum: 100.0
+                minimum: 0.0
+                type: integer
+              reversal:
+                description: Makes questions on forward and reversed playback, from Reversed-in-Time records.
+                type: object
+              seed:
+                description: "Decides the order of rows, a new adapter's weights and every sample. Default: 0."
+                format: int64
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+              stallSeconds:
+                description: |-
+                  With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
+                  the last checkpoint. Default: 1800.
+                format: int64
+                maximum: 604800.0
+                minimum: 1.0
+                type: integer
+              storage:
+                description: Where checkpoints and outputs go. Required on a cluster.
+                properties:
+                  endpoint:
+                    description: "The URL of an S3-compatible server. Default: AWS."
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with http:// or https://
+                      rule: self.startsWith('http://') || self.startsWith('https://')
+                  region:
+                    description: "Default: the Secret's or the environment's AWS_REGION, or else us-east-1."
+                    maxLength: 64
+                    type: string
+                  secretRef:
+                    description: "A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Default: the AWS credential chain."
+                    properties:
+                      name:
+                        description: >-
+                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                          variables instead.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  uri:
+                    description: >-
+                      s3://BUCKET/PREFIX, or a folder. In a pod, a folder must be on one of
+                      pod.volumes.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a path or start with s3://
+                      rule: "!self.contains('://') || self.startsWith('s3://')"
+                required:
+                - uri
+                type: object
+              suspend:
+                description: >-
+                  Stops the work and frees its pod. When unset again, training goes on from its
+                  last checkpoint.
+                type: boolean
+              templates:
+                description: Replaces prompts, with Jinja templates.
+                properties:
+                  captionCot:
+                    description: The same, after describing the clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  captionDirect:
+                    description: Asks whether a caption is true of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  claim:
+                    description: A question and an answer as a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  consistency:
+                    description: >-
+                      Asks the reference model a question, with perception units in place of the
+                      video.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  correct:
+                    description: Asks the writer to take that error out again.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  cot:
+                    description: A question, to be reasoned about first.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  describe:
+                    description: Asks for a description of a clip.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  direct:
+                    description: A question, to be answered at once.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  dpl:
+                    description: A question, to be answered from perception units.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  events:
+                    description: Asks the writer to gather frames' descriptions into events.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  evidence:
+                    description: Asks the teacher for the facts behind a true answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  frame:
+                    description: Asks for a description of one frame.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  hallucinate:
+                    description: Asks the writer to put one error into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  merge:
+                    description: Asks the writer to merge descriptions.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  plain:
+                    description: A question, with nothing added.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reordering:
+                    description: The question of a reordering row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  reversal:
+                    description: The question of a reversal row.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  statement:
+                    description: Asks the writer to make a question and an answer into a caption.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  trace:
+                    description: Asks the writer for a trace that goes from events to the answer.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  verify:
+                    description: Asks the verifier whether an open answer is correct.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  visualEvidence:
+                    description: Asks the judge whether a reasoning uses the evidence.
+                    maxLength: 4096
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
+              video:
+                description: How frames are taken from videos.
+                properties:
+                  fps:
+                    description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                    format: double
+                    maximum: 240.0
+                    minimum: 0.001
+                    type: number
+                  maxFrames:
+                    description: "The most frames taken from one video. Default: 16."
+                    format: int64
+                    maximum: 768.0
+                    minimum: 1.0
+                    type: integer
+                  maxPixelsPerFrame:
+                    description: "The largest area of one frame or image. Default: the model's own size."
+                    format: int64
+                    maximum: 67108864.0
+                    minimum: 1.0
+                    type: integer
+                  maxPixelsTotal:
+                    description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                    format: int64
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  shuffle:
+                    description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                    type: boolean
+                type: object
+            required:
+            - data
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                set exactly one of evidence, reversal, captions, pairs, debias, preferences,
+                coldStart, reordering and claims; write {} for its defaults
+              rule: "[has(self.evidence), has(self.reversal), has(self.captions), has(self.pairs), has(self.debias), has(self.preferences), has(self.coldStart), has(self.reordering), has(self.claims)].exists_one(named, named)"
+            - message: "captions.describers.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.captions) || !has(self.captions.describers) || self.captions.describers.all(x, !has(x.model) || !x.model.startsWith('phase://') || false)"
+            - message: "captions.writer.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.captions) || !has(self.captions.writer) || !has(self.captions.writer.model) || !self.captions.writer.model.startsWith('phase://') || false"
+            - message: "claims.writer.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.claims) || !has(self.claims.writer) || !has(self.claims.writer.model) || !self.claims.writer.model.startsWith('phase://') || false"
+            - message: "coldStart.captioner.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.coldStart) || !has(self.coldStart.captioner) || !has(self.coldStart.captioner.model) || !self.coldStart.captioner.model.startsWith('phase://') || false"
+            - message: "coldStart.evaluator.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.coldStart) || !has(self.coldStart.evaluator) || !has(self.coldStart.evaluator.model) || !self.coldStart.evaluator.model.startsWith('phase://') || false"
+            - message: "coldStart.writer.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.coldStart) || !has(self.coldStart.writer) || !has(self.coldStart.writer.model) || !self.coldStart.writer.model.startsWith('phase://') || false"
+            - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.data) || self.data.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || false)"
+            - message: "evidence.teacher.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.evidence) || !has(self.evidence.teacher) || !has(self.evidence.teacher.model) || !self.evidence.teacher.model.startsWith('phase://') || false"
+            - message: "model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.model) || !self.model.startsWith('phase://') || false"
+            - message: "pairs.writer.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.pairs) || !has(self.pairs.writer) || !has(self.pairs.writer.model) || !self.pairs.writer.model.startsWith('phase://') || false"
+          status:
+            description: What the operator has seen.
+            properties:
+              attempt:
+                description: The operator's own record of the current attempt.
+                properties:
+                  failures:
+                    description: Attempts that failed, against retries.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  furthestStep:
+                    description: The furthest step at an interruption.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  notBefore:
+                    description: The attempt doesn't start before this time, in Unix seconds.
+                    format: int64
+                    type: integer
+                  number:
+                    description: Counts every pod, from 0.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  pins:
+                    description: The stored list of inputs. Unset while they are being checked.
+                    type: string
+                  specHash:
+                    description: Of the spec that the attempt is for.
+                    type: string
+                  stalls:
+                    description: Interruptions in a row that added no step.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              conditions:
+                description: >-
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
+                  Stalled while they hold.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              headline:
+                description: The main metric, for display.
+                type: string
+              metrics:
+                additionalProperties:
+                  format: double
+                  type: number
+                description: The latest step's metrics, or an evaluation's scores.
+                type: object
+              output:
+                description: Where the output is, once there is one.
+                type: string
+              progress:
+                description: How far the work has come.
+                properties:
+                  secondsLeft:
+                    description: An estimate from this attempt's pace.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  step:
+                    description: Steps taken, questions answered, or rows curated.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  total:
+                    description: How many there are in all.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - step
+                - total
+                type: object
+              reused:
+                description: Whether the output was already in storage, so that no work was done.
+                type: boolean
+              state:
+                description: Pending, Running, Suspended, Succeeded or Failed.
+                enum:
+                - Pending
+                - Running
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+              steps:
+                description: Progress as STEP/TOTAL, for display.
+                type: string
+            type: object
+        required:
+        - spec
+        title: DataJob
         type: object
         x-kubernetes-validations:
         - message: metadata.name must be at most 63 characters

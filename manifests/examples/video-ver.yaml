@@ -1,4 +1,5 @@
-# SFT, GRPO with the Visual Evidence Reward, and an evaluation. Replace the bucket, the files and the judge.
+# The Video-VER recipe at the paper's settings; see docs/video-ver.md. Replace the bucket and the files, and start the
+# teacher and the judge of servers/video-ver.yaml.
 #   kubectl create secret generic s3-credentials --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
 apiVersion: reelproof.io/v1alpha1
 kind: TrainingRun
@@ -10,17 +11,35 @@ spec:
     uri: s3://ml/reelproof
     secretRef: {name: s3-credentials}
   resources: {gpus: 8}
-  video: {maxFrames: 16, maxPixelsPerFrame: 100352}
+  video: {maxFrames: 16, fps: 2, maxPixelsPerFrame: 100352}
   phases:
     - name: sft
       sft:
-        data: [{uri: s3://ml/data/traces.json}]
+        data: [{uri: s3://ml/video-r1/Video-R1-COT-165k.json}]
         tuning: {full: {}}
+        epochs: 1
+        learningRate: 1e-6
+    - name: reversal
+      resources: {gpus: 0}
+      curate:
+        data: [{uri: s3://ml/rtime/train.json, mediaRoot: s3://ml/rtime/videos}]
+        reversal: {}
+    - name: evidence
+      resources: {gpus: 0}
+      curate:
+        data:
+          - {uri: s3://ml/video-r1/Video-R1-260k.json, limit: 14000}
+          - {uri: phase://reversal, limit: 1000} # each is a pair of questions
+        evidence:
+          teacher: {endpoint: http://teacher:8000/v1, name: Qwen/Qwen2.5-VL-72B-Instruct, concurrency: 32, timeoutSeconds: 300}
     - name: grpo
       model: phase://sft
       grpo:
-        data: [{uri: s3://ml/data/questions-with-evidence.jsonl, limit: 2000}]
+        data: [{uri: phase://evidence}]
         tuning: {full: {}}
+        steps: 2000
+        batchSize: 8
+        groupSize: 8
         rewards:
           accuracy: {}
           format: {}
@@ -31,6 +50,8 @@ spec:
     - name: eval
       model: phase://grpo
       resources: {gpus: 1}
+      video: {maxFrames: 32, maxPixelsPerFrame: 200704}
       eval:
-        benchmarks: [{name: custom, uri: s3://ml/data/held-out.jsonl}]
+        benchmarks: [{name: custom, uri: s3://ml/video-r1/Evaluation/eval_mvbench.json, mediaRoot: s3://ml/video-r1}]
+        sampling: {temperature: 0.01}
         prompts: [cot, direct]

@@ -94,8 +94,8 @@ fn write_inputs(folder: &Path, recipe: Recipe) -> anyhow::Result<()> {
     let (mut clips, (held_out, manifest)) = (
         Vec::new(),
         match recipe {
-            Recipe::Ver => (ver::HELD_OUT_CLIPS, include_str!("ver.yaml")),
-            Recipe::Dpl => (dpl::HELD_OUT_CLIPS, include_str!("dpl.yaml")),
+            Recipe::Ver => (ver::HELD_OUT_CLIPS, include_str!("../../../manifests/examples/video-ver-laptop.yaml")),
+            Recipe::Dpl => (dpl::HELD_OUT_CLIPS, include_str!("../../../manifests/examples/video-dpl-laptop.yaml")),
         },
     );
     while clips.len() < task::TRAINING_CLIPS + held_out {

@@ -2,7 +2,6 @@
 
 use reelproof_consult::{Endpoint, Panel, Question, Want, YES_OR_NO};
 use reelproof_feed::Media;
-use reelproof_scoring::Prompts;
 use reelproof_spec::{Common, Role, Video};
 use reelproof_store::{Access, Secrets};
 use serde_json::json;
@@ -37,7 +36,8 @@ fn a_real_server_describes_frames_and_gives_probabilities() {
     let clip = Media::at(folder.unwrap()).unwrap();
     for (index, (name, _)) in colours.into_iter().enumerate() {
         let support = |shown: usize| {
-            let text = Prompts::default().caption(&format!("a {name} circle"), false).unwrap();
+            // The stock model says Yes to any caption, but can answer this.
+            let text = format!("Is the circle {name}? Reply only Yes or No.");
             ask(Question {
                 text,
                 media: Some(clip.part([0.5 * shown as f64, 0.5 * shown as f64 + 0.5], 1.0)),

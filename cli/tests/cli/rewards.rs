@@ -25,7 +25,8 @@ fn servers_see_a_unit_s_own_segment_and_each_term_is_stored() {
     let evaluator = with(consultant(&endpoint), json!({"video": {"maxFrames": 1}}));
     let rewards =
         json!({"antiHallucination": {"evaluator": evaluator}, "consistency": {"reference": consultant(&endpoint)}});
-    let ran = with_units(&Project::new(), &[], rewards).succeeded();
+    let project = Project::new();
+    let ran = with_units(&project, &[], rewards).succeeded();
     let samples = ran.lines(1, "samples.jsonl");
     assert_eq!((samples.len(), &samples[3]["step"]), (4, &json!(2)));
     let terms = ["accuracy", "format", "antiHallucination", "consistency"]

@@ -28,16 +28,10 @@ fn what_is_not_a_manifest_is_refused_without_showing_the_file() {
 #[test]
 fn the_examples_are_valid() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../manifests/examples");
-    let examples: Vec<_> = std::fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap())
-        .collect();
+    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    let examples: Vec<_> = files.map(|file| std::fs::read_to_string(file).unwrap()).collect();
     assert!(!examples.is_empty());
-    for text in examples
-        .iter()
-        .map(String::as_str)
-        .chain([include_str!("../../../cli/src/demo/ver.yaml"), include_str!("../../../cli/src/demo/dpl.yaml")])
-    {
+    for text in examples {
         read_manifest(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
     }
 }

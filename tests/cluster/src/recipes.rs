@@ -56,5 +56,5 @@ fn all_five_kinds_succeed_with_independent_branches_side_by_side() {
 #[ignore = "needs a cluster; run by `make e2e`"]
 fn the_api_server_accepts_the_examples() {
     let space = Space::new("examples");
-    space.kubectl(&format!("apply --dry-run=server -f {}", repository("manifests/examples").display()));
+    space.kubectl(&format!("apply --dry-run=server --recursive -f {}", repository("manifests/examples").display()));
 }

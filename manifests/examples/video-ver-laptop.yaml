@@ -1,4 +1,5 @@
-# Written by `reelproof demo`. Edit it and use `reelproof run`: only the phases that an edit affects run again.
+# The Video-VER recipe at laptop size. `reelproof demo` writes it with the files that it names, and runs it.
+# Edit that copy and use `reelproof run`: only the phases that an edit affects run again.
 apiVersion: reelproof.io/v1alpha1
 kind: TrainingRun
 metadata:
