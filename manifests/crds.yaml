@@ -328,6 +328,7 @@ spec:
                           properties:
                             writer:
                               description: "Writes each caption as one plain sentence. Default: none, so the question and the answer are quoted."
+                              nullable: true
                               properties:
                                 concurrency:
                                   description: "The most requests in flight from each rank. Default: 8."
@@ -510,6 +511,7 @@ spec:
                                   has(self.timeoutSeconds))
                             evaluator:
                               description: "Checks each perception unit against its segment. Default: none, so only the format is checked."
+                              nullable: true
                               properties:
                                 concurrency:
                                   description: "The most requests in flight from each rank. Default: 8."
@@ -1343,6 +1345,7 @@ spec:
                               properties:
                                 verifier:
                                   description: Scores free-form answers, in place of their overlap with the true one.
+                                  nullable: true
                                   properties:
                                     concurrency:
                                       description: "The most requests in flight from each rank. Default: 8."
@@ -2667,7 +2670,6 @@ spec:
                             video.
                           maxLength: 4096
                           minLength: 1
-                          nullable: true
                           type: string
                         correct:
                           description: Asks the writer to take that error out again.
@@ -2753,7 +2755,6 @@ spec:
                           description: Asks the judge whether a reasoning uses the evidence.
                           maxLength: 4096
                           minLength: 1
-                          nullable: true
                           type: string
                       type: object
                     video:
@@ -3057,7 +3058,6 @@ spec:
                       video.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                   correct:
                     description: Asks the writer to take that error out again.
@@ -3143,7 +3143,6 @@ spec:
                     description: Asks the judge whether a reasoning uses the evidence.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                 type: object
               video:
@@ -3757,7 +3756,6 @@ spec:
                       video.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                   correct:
                     description: Asks the writer to take that error out again.
@@ -3843,7 +3841,6 @@ spec:
                     description: Asks the judge whether a reasoning uses the evidence.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                 type: object
               tuning:
@@ -4472,6 +4469,7 @@ spec:
                     properties:
                       verifier:
                         description: Scores free-form answers, in place of their overlap with the true one.
+                        nullable: true
                         properties:
                           concurrency:
                             description: "The most requests in flight from each rank. Default: 8."
@@ -5182,7 +5180,6 @@ spec:
                       video.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                   correct:
                     description: Asks the writer to take that error out again.
@@ -5268,7 +5265,6 @@ spec:
                     description: Asks the judge whether a reasoning uses the evidence.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                 type: object
               tuning:
@@ -5979,7 +5975,6 @@ spec:
                       video.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                   correct:
                     description: Asks the writer to take that error out again.
@@ -6065,7 +6060,6 @@ spec:
                     description: Asks the judge whether a reasoning uses the evidence.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                 type: object
               tuning:
@@ -6723,7 +6717,6 @@ spec:
                       video.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                   correct:
                     description: Asks the writer to take that error out again.
@@ -6809,7 +6802,6 @@ spec:
                     description: Asks the judge whether a reasoning uses the evidence.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                 type: object
               video:
@@ -7239,6 +7231,7 @@ spec:
                 properties:
                   writer:
                     description: "Writes each caption as one plain sentence. Default: none, so the question and the answer are quoted."
+                    nullable: true
                     properties:
                       concurrency:
                         description: "The most requests in flight from each rank. Default: 8."
@@ -7421,6 +7414,7 @@ spec:
                         has(self.timeoutSeconds))
                   evaluator:
                     description: "Checks each perception unit against its segment. Default: none, so only the format is checked."
+                    nullable: true
                     properties:
                       concurrency:
                         description: "The most requests in flight from each rank. Default: 8."
@@ -8220,7 +8214,6 @@ spec:
                       video.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                   correct:
                     description: Asks the writer to take that error out again.
@@ -8306,7 +8299,6 @@ spec:
                     description: Asks the judge whether a reasoning uses the evidence.
                     maxLength: 4096
                     minLength: 1
-                    nullable: true
                     type: string
                 type: object
               video:

@@ -81,11 +81,9 @@ impl Workload {
                 .map(move |(key, work)| (format!("spec.phases[{index}].{key}"), work))
         });
         for (path, work) in works.chain([("spec".to_owned(), spec)]) {
-            if let Some((group, name)) =
-                SWITCHES.into_iter().find(|(group, name)| work[group].get(name) == Some(&Value::Null))
-            {
-                let remedy = "give its settings, or {} for the defaults, or remove it";
-                return Err(invalid(format!("{path}.{group}.{name}: has no value; {remedy}")));
+            if let Some(switch) = SWITCHES.into_iter().find(|switch| work.pointer(switch) == Some(&Value::Null)) {
+                let remedy = "give its settings, or {} if it needs none, or remove it";
+                return Err(invalid(format!("{path}{}: has no value; {remedy}", switch.replace('/', "."))));
             }
         }
         Ok(())

@@ -7,15 +7,17 @@ use crate::RUN_KIND;
 use crate::phase_rules::{job_rules, phase_rules, run_rules};
 use crate::resources::{DataJob, EvalJob, GRPOJob, ORPOJob, SFTJob, TrainingRun};
 
-/// Settings that are off unless named, each with its group. A bare `length:` is kept as null, so that it can be refused
-/// and not just vanish.
-pub const SWITCHES: [(&str, &str); 6] = [
-    ("rewards", "length"),
-    ("rewards", "overlong"),
-    ("rewards", "visualEvidence"),
-    ("rewards", "antiHallucination"),
-    ("rewards", "consistency"),
-    ("tuning", "full"),
+/// Settings that are off unless named. A bare `length:` is kept as null, so that it can be refused and not just vanish.
+pub const SWITCHES: [&str; 9] = [
+    "/rewards/accuracy/verifier",
+    "/rewards/length",
+    "/rewards/overlong",
+    "/rewards/visualEvidence",
+    "/rewards/antiHallucination",
+    "/rewards/consistency",
+    "/tuning/full",
+    "/coldStart/evaluator",
+    "/claims/writer",
 ];
 
 pub fn definitions() -> Vec<Value> {
@@ -67,9 +69,9 @@ fn columns(with_phase: bool) -> Value {
 }
 
 /// Null means unset, so the API server may drop it. Rust's integer formats mean nothing to it.
-fn tidy(schema: &mut Value, name: &str, keep_defaults: bool) {
+fn tidy(schema: &mut Value, path: &str, keep_defaults: bool) {
     let Some(fields) = schema.as_object_mut() else { return };
-    if SWITCHES.iter().all(|&(_, switch)| switch != name) {
+    if !SWITCHES.iter().any(|switch| path.ends_with(switch)) {
         fields.remove("nullable");
     }
     if !keep_defaults {
@@ -84,7 +86,7 @@ fn tidy(schema: &mut Value, name: &str, keep_defaults: bool) {
     for (key, value) in fields {
         match (key.as_str(), value) {
             ("properties", Value::Object(properties)) => {
-                properties.iter_mut().for_each(|(name, schema)| tidy(schema, name, keep_defaults))
+                properties.iter_mut().for_each(|(name, schema)| tidy(schema, &format!("{path}/{name}"), keep_defaults))
             }
             ("items" | "additionalProperties", schema) => tidy(schema, "", keep_defaults),
             _ => {}

@@ -46,7 +46,8 @@ fn a_slow_or_busy_judge_is_asked_again_and_changes_nothing() {
     assert_eq!((got.weights(0), got.series(0, "missingVerdicts")), (expected.weights(0), vec![0.0; 3]));
     let requests = seen.requests.lock().unwrap();
     assert!(
-        requests.len() > 7 && requests.iter().all(|(key, body)| key == "Bearer hush-hush" && body["temperature"] == 0.0)
+        requests.len() > 7
+            && requests.iter().all(|(key, body)| key == "Bearer hush-hush" && body["temperature"] == 0.0)
     );
 }
 

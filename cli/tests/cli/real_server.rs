@@ -1,4 +1,4 @@
-//! The endpoint client against a real OpenAI-compatible server that runs SmolVLM2. CONTRIBUTING.md says how to start one.
+//! The endpoint client against a real OpenAI-compatible server that runs SmolVLM2.
 
 use reelproof_consult::{Endpoint, Panel, Question, Want, YES_OR_NO};
 use reelproof_feed::Media;
@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::support::{Project, curate};
 
 #[test]
-#[ignore = "needs a server at REELPROOF_SERVER"]
+#[ignore = "needs a server; run by `make real-server`"]
 fn a_real_server_describes_frames_and_gives_probabilities() {
     let server = json!({"endpoint": std::env::var("REELPROOF_SERVER").unwrap(), "name": "smolvlm", "concurrency": 2, "timeoutSeconds": 300});
     let (project, colours) = (Project::new(), [("red", [220, 30, 30]), ("blue", [30, 30, 220])]);

@@ -57,3 +57,19 @@ fn every_field_is_described_and_each_definition_fits_an_annotation() {
         assert!(definition.to_string().len() < 200 << 10);
     }
 }
+
+#[test]
+fn a_switch_without_a_value_is_refused() {
+    let cases = [
+        ("GRPOJob", "rewards: {consistency: }", "spec.rewards.consistency: has no value"),
+        ("GRPOJob", "rewards: {accuracy: {verifier: }}", "spec.rewards.accuracy.verifier: has no value"),
+        ("DataJob", "coldStart: {evaluator: }", "spec.coldStart.evaluator: has no value"),
+        ("DataJob", "debias: ", "write {} for its defaults"),
+    ];
+    for (kind, fields, words) in cases {
+        assert!(
+            refusal(&manifest(kind, &format!("model: m, data: [{{uri: d}}], {fields}"))).contains(words),
+            "{fields}"
+        );
+    }
+}

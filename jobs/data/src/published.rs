@@ -3,7 +3,7 @@
 use crate::answer::checked_answer;
 use crate::fields::{Checked, Record};
 use crate::record::checked_path;
-use crate::{Position, Problem, Row, Segment, labelled, option_letter};
+use crate::{Position, Problem, Row, Segment, labelled};
 
 /// One video's descriptions. `file` is for warnings.
 pub fn video(id: &str, mut record: Record, position: Position, file: &str) -> Checked<Vec<Row>> {
@@ -70,7 +70,8 @@ pub fn haven(mut record: Record, position: Position) -> Checked<Row> {
 /// "Which? A. One. B. Two." as its question and its options.
 fn split_options(text: &str) -> (String, Vec<String>) {
     let (mut parts, mut rest) = (Vec::new(), text);
-    while let Some((before, after)) = rest.split_once(&format!("{}. ", option_letter(parts.len().min(25)))) {
+    for letter in 'A'..='Z' {
+        let Some((before, after)) = rest.split_once(&format!("{letter}. ")) else { break };
         parts.push(before.trim().to_owned());
         rest = after;
     }

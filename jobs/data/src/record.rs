@@ -8,7 +8,7 @@ use crate::{Notes, Position, Problem, Rejected, Row, Segment, is_image, labelled
 
 pub fn read_record(mut record: Record, position: Position) -> Checked<Vec<Row>> {
     let clip = clip(&mut record, position)?;
-    if !record.has("positive") && !record.has("negative") {
+    if record.has("question") || record.has("problem") || !(record.has("positive") || record.has("negative")) {
         return question(record, clip).map(|row| vec![row]);
     }
     let pair = clip.notes.pair.clone().unwrap_or_else(|| position.row.to_string());

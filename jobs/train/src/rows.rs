@@ -22,6 +22,9 @@ pub struct Turn<'a> {
 /// A row's index in its batch, with its share of the loss and its outcome unless they aren't finite.
 pub(crate) type RowResult<T> = (usize, Option<(f64, T)>);
 
+/// The rows' results, and this rank's share of the whole batch's gradient.
+pub(crate) type Finished<T> = (Vec<RowResult<T>>, Vec<Tensor>);
+
 pub struct Rows<'a, 'c, T> {
     /// Of all ranks.
     pub batch: &'a [&'a Example],
@@ -73,8 +76,8 @@ impl<'a, T> Rows<'a, '_, T> {
         if self.of_adapter.is_none() { self.reducer.end_round() } else { Ok(()) }
     }
 
-    /// The rows' results, and this rank's share of the whole batch's gradient. Every rank must have `rounds`.
-    pub(crate) fn finish(mut self, rounds: usize) -> Result<(Vec<RowResult<T>>, Vec<Tensor>)> {
+    /// Every rank must have `rounds`.
+    pub(crate) fn finish(mut self, rounds: usize) -> Result<Finished<T>> {
         match &self.of_adapter {
             Some((adapter, sum)) => {
                 let gradients = adapter.gradients(sum).map_err(model_failure)?;

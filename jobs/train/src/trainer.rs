@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::Instant;
 
-use candle_core::Tensor;
 use reelproof_feed::{Clips, Example, Inputs, Loaded, Tracker, model_failure};
 use reelproof_model::{Gradients, Model};
 use reelproof_spec::{Checkpoint, Reason, Result, Summary, Training, Work};
@@ -11,7 +10,7 @@ use reelproof_store::{Checkpoints, Part};
 use reelproof_team::Team;
 
 use crate::reducer::Reducer;
-use crate::rows::RowResult;
+use crate::rows::{Finished, RowResult};
 use crate::saver::Saver;
 use crate::state::State;
 use crate::tuned::Tuned;
@@ -175,13 +174,7 @@ impl<'a, O: Objective> Trainer<'a, O> {
         Ok(totals)
     }
 
-    /// Runs this rank's rows, and returns their results and its share of the whole batch's gradient.
-    fn run_rows(
-        &mut self,
-        batch: &[&Example],
-        clips: &mut Clips,
-        update: u32,
-    ) -> Result<(Vec<RowResult<O::Outcome>>, Vec<Tensor>)> {
+    fn run_rows(&mut self, batch: &[&Example], clips: &mut Clips, update: u32) -> Result<Finished<O::Outcome>> {
         let (rank, ranks) = (self.team.rank(), self.team.ranks());
         let policy = self.tuned.policy(self.model).map_err(model_failure)?;
         let mut rows = Rows {

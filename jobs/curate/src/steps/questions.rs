@@ -44,8 +44,8 @@ pub fn reordering(desk: &Desk) -> Result<(Row, Vec<Unit>), Halt> {
     for unit in &all {
         let follows =
             |Unit { span: [start, end], .. }: &Unit| unit.span[0] > *start && unit.span[0] >= end - OVERLAP_SECONDS;
-        let is_unique = all.iter().filter(|other| other.description == unit.description).count() == 1;
-        if events.len() < MOST_EVENTS && events.last().is_none_or(follows) && is_unique {
+        let is_unique = || all.iter().filter(|other| other.description == unit.description).count() == 1;
+        if events.len() < MOST_EVENTS && events.last().is_none_or(follows) && is_unique() {
             events.push(unit.clone());
         }
     }

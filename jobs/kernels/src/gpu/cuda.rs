@@ -14,7 +14,10 @@ pub fn count() -> Result<usize> {
 
 /// Fails unless the device can run a kernel and a product in bf16.
 pub fn open(ordinal: usize, precision: Precision) -> Result<Device> {
-    let device = Device::new_cuda(ordinal)?;
+    // Rewards use the device from other threads. `new_cuda` would give each its own stream, with no order between them.
+    let device = Device::new_cuda_with_stream(ordinal)?;
+    // SAFETY: the events only order work between streams, and all of this device's work is on that one.
+    unsafe { device.as_cuda_device()?.disable_event_tracking() };
     let context = device.as_cuda_device()?.cuda_stream().context().clone();
     if context.compute_capability().w()?.0 < 8 {
         bail!("the {} is older than an A100, and has no bf16", context.name().w()?);
