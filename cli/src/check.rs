@@ -14,8 +14,8 @@ use crate::progress::Bar;
 pub struct Check {
     /// A YAML file with a TrainingRun or one job.
     file: PathBuf,
-    /// The memory of each GPU that the manifest asks for, such as 40G or 80Gi.
-    #[arg(long, default_value = "80G", value_parser = bytes)]
+    /// The memory of each GPU that the manifest asks for, such as 40G. The default is what an "80 GB" card leaves free.
+    #[arg(long, default_value = "78Gi", value_parser = bytes)]
     gpu_memory: usize,
 }
 

@@ -155,8 +155,8 @@ fn video_dpl_fits_its_gpus_with_the_evaluator_and_the_reference_in_the_process()
     let evaluator = json!({"model": evaluator.path("model"), "video": {"maxFrames": 16, "maxPixelsTotal": 940800}});
     let mut phase = papers_grpo(json!({"full": {}}), 8, &json!({"maxFrames": 64, "maxPixelsTotal": 1605632}));
     phase["grpo"]["rewards"] = json!({"antiHallucination": {"evaluator": evaluator}, "consistency": {}});
-    let plan = plan(&project, phase, "80Gi");
+    let plan = plan(&project, phase, "78Gi");
     // The reference is the KL term's, so only the evaluator adds weights.
     let copies = plan["consultants"].as_f64().unwrap() / (2.0 * 8_292_166_656.0);
-    assert!(plan["fits"] == true && (1.0..2.0).contains(&copies), "{plan}");
+    assert!(plan["fits"] == true && (1.0..1.3).contains(&copies), "{plan}");
 }

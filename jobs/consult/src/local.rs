@@ -1,7 +1,5 @@
 //! A model in this process. It is made to choose: its verdict is the likelier of "1" and "0".
 
-use std::sync::{Mutex, PoisonError};
-
 use reelproof_feed::{Clips, Media, Viewer, model_failure, rng};
 use reelproof_model::{Adapter, Batch, ModelError, Prompt, Sampler, Visual};
 use reelproof_spec::{Reason, Result};
@@ -14,8 +12,6 @@ const TOKENS_FOR_A_WORD: u32 = 8;
 pub struct Local<'a> {
     viewer: Viewer<'a>,
     adapter: Option<&'a Adapter>,
-    /// The memory plan allows for one batch at a time.
-    turn: Mutex<()>,
 }
 
 /// With its index among all that were asked.
@@ -35,7 +31,7 @@ fn kind(question: &Question) -> Want {
 
 impl<'a> Local<'a> {
     pub fn new(viewer: Viewer<'a>, adapter: Option<&'a Adapter>) -> Self {
-        Self { viewer, adapter, turn: Mutex::default() }
+        Self { viewer, adapter }
     }
 
     fn prompt(&self, visual: &Result<Option<Visual>>, question: &Question) -> Result<Prompt> {
@@ -81,7 +77,6 @@ impl<'a> Local<'a> {
 
 impl Adviser for Local<'_> {
     fn ask(&self, questions: &[&Question], done: Done) -> Result<()> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         let policy = self.viewer.model.policy(self.adapter).map_err(model_failure)?;
         let clip = |(_, question): &Numbered| question.media.as_ref().map(Media::id);
         let mut order: Vec<Numbered> = questions.iter().copied().enumerate().collect();

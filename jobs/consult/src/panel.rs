@@ -1,7 +1,7 @@
 //! All whom a job may ask.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use reelproof_spec::{Reason, Result, Role};
 
@@ -22,6 +22,8 @@ pub trait Adviser: Send + Sync {
 pub struct Panel<'a> {
     pub advisers: BTreeMap<Role, Box<dyn Adviser + 'a>>,
     pub custom: Vec<CustomEndpoint>,
+    /// The memory plan allows for one batch of one model in the process at a time.
+    turn: Mutex<()>,
 }
 
 impl Panel<'_> {
@@ -58,7 +60,9 @@ impl Panel<'_> {
         });
         if !distinct.is_empty() {
             let done = |index: usize, answer| listener(distinct[index], answers[index].get_or_init(|| answer));
-            self.advisers.get(&role).ok_or_else(unasked)?.ask(&distinct, &done)?;
+            let adviser = self.advisers.get(&role).ok_or_else(unasked)?;
+            let _turn = (!adviser.is_remote()).then(|| self.turn.lock());
+            adviser.ask(&distinct, &done)?;
         }
         places.into_iter().map(|place| answers[place].get().cloned().ok_or_else(unasked)).collect()
     }

@@ -86,6 +86,8 @@ pub struct Workload {
     pub replies: usize,
     /// The tokens whose keys and values are held while replies are sampled.
     pub sampling_tokens: usize,
+    /// Whether the weights are read before anything else takes memory.
+    pub preloaded: bool,
 }
 
 /// In bytes.
@@ -171,7 +173,7 @@ impl Architecture {
         let in_the_mlp = rows * passing_per_row(block, hardware, backward) + gradients;
         let in_attention = rows * 6 * block.heads.width() + in_pieces + gradients;
         // Loading a table, or adding the embeddings' gradient to it.
-        let at_the_ends = table * if full { 2 } else { 1 } + in_pieces;
+        let at_the_ends = table * if full { 2 } else { usize::from(!workload.preloaded) } + in_pieces;
         let mut passing = in_the_mlp.max(in_attention).max(at_the_ends);
         if let Some(tower) = tower {
             let (block, merged) = (&tower.blocks[0], tower.geometry.merge.pow(2));

@@ -101,7 +101,8 @@ impl Shared<'_> {
             if spec.work.tunes_fully() { start.merged() } else { start }
         });
         let mut panel = team.patiently(|| consultants::probed_panel(spec, &stage.access))?;
-        pins.consultants.seat(&mut panel, (spec, inputs), &consulted, pins.model.as_ref().zip(start.as_ref()));
+        let own = pins.model.as_ref().zip(start.as_ref());
+        team.patiently(|| pins.consultants.seat(&mut panel, (spec, inputs), &consulted, own))?;
 
         let Some((model, start)) = model.zip(start.as_ref()) else {
             let Work::Curate(curate) = &spec.work else {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use reelproof_consult::{CustomEndpoint, Endpoint, Local, Panel};
-use reelproof_feed::{Inputs, Loaded, ModelFiles, Viewer};
+use reelproof_feed::{Inputs, Loaded, ModelFiles, Viewer, model_failure};
 use reelproof_model::Ops;
 use reelproof_spec::{Consultant, JobSpec, Reason, Result, Role, Video};
 use reelproof_store::{Access, Place};
@@ -100,7 +100,7 @@ impl ConsultantPins {
         (spec, inputs): (&JobSpec, &'a Inputs),
         loaded: &'a [Loaded],
         start: Option<(&ModelPin, &'a Loaded)>,
-    ) {
+    ) -> Result<()> {
         for ((role, pin, video), own) in self.all(spec).into_iter().zip(loaded) {
             let alike = loaded.iter().find(|other| other.base_id == own.base_id).unwrap_or(own);
             let (host, adapter) = match start {
@@ -108,7 +108,10 @@ impl ConsultantPins {
                 Some((start_pin, start)) if pin.runs_on(start_pin, &spec.work) => (start, own.adapter.as_ref()),
                 _ => (alike, own.adapter.as_ref()),
             };
+            // Reads the weights now, before training takes its memory.
+            host.model.policy(None).map_err(model_failure)?;
             panel.advisers.insert(role, Box::new(Local::new(Viewer { video, ..inputs.viewer(host, true) }, adapter)));
         }
+        Ok(())
     }
 }

@@ -74,7 +74,11 @@ impl Models {
             let shown = with_media(&architecture, text, video, [role.watches(); 2])?;
             let is_counted = start.is_some_and(|start| pin.runs_on(start, &spec.work))
                 || all[..index].iter().any(|(_, other, _)| other.base_id() == pin.base_id());
-            consulted.push((architecture, answering(pin.adapter_rank, shown), is_counted));
+            consulted.push((
+                architecture,
+                Workload { preloaded: own.is_some(), ..answering(pin.adapter_rank, shown) },
+                is_counted,
+            ));
             if own.is_none() && shown.prompt > sizes.prompt {
                 sizes = shown;
             }
@@ -92,10 +96,8 @@ impl Models {
             (if *is_counted { 0 } else { parts.weights }, parts.activations)
         };
         let (weights, activations): (Vec<_>, Vec<_>) = self.consulted.iter().map(bytes).unzip();
-        // A data job asks one at a time.
-        let at_once =
-            if self.own.is_some() { activations.iter().sum() } else { activations.into_iter().max().unwrap_or(0) };
-        weights.iter().sum::<usize>() + at_once
+        // They take turns.
+        weights.iter().sum::<usize>() + activations.iter().max().unwrap_or(&0)
     }
 }
 
@@ -130,6 +132,7 @@ fn answering(starting_rank: usize, sizes: Sizes) -> Workload {
         with_reference: false,
         replies: 1,
         sampling_tokens,
+        preloaded: false,
     }
 }
 
@@ -139,8 +142,7 @@ fn workload(work: &Work, starting_rank: usize, sizes: Sizes, ranks: usize) -> Wo
         Some(lora) => Trained::Lora { rank: lora.rank as usize },
         None => Trained::Full { tower: training.tuning.trains_vision() },
     };
-    let one_reply =
-        Workload { trained, ranks, starting_rank, sizes, with_reference: false, replies: 1, sampling_tokens: 0 };
+    let one_reply = Workload { trained, ranks, sampling_tokens: 0, ..answering(starting_rank, sizes) };
     let Work::Grpo(grpo) = work else { return one_reply };
     let (replies, with_reference) = (grpo.group_size as usize, grpo.loss.resolved().beta > 0.0);
     Workload { with_reference, replies, sampling_tokens: replies * sizes.reply, ..one_reply }
