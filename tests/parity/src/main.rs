@@ -82,13 +82,24 @@ impl Tuning {
         subject: &Subject,
         name: &str,
         tolerance: Tolerance,
-        run: impl FnOnce(&Policy, &mut Gradients) -> f32,
+        run: impl Fn(&Policy, &mut Gradients) -> f32,
     ) {
         let (model, mut sum) = (&subject.model, Gradients::default());
         let (loss, gradients): (_, Vec<Tensor>) = match self {
             Self::Lora => {
-                let adapter = subject.adapter(0);
-                (run(&model.policy(Some(&adapter)).unwrap(), &mut sum), adapter.gradients(&sum).unwrap())
+                // With results rounded too, one run's noise on the real model is as large as the tolerance, and differs
+                // between CPUs. A mean has less of that noise, and all of any fault.
+                let runs =
+                    if subject.size.name == REAL.name && model.ops().arithmetic() == "portable-bf16" { 4 } else { 1 };
+                let once = |index: u8| {
+                    // Around zero, so that their own effects cancel.
+                    subject.nudge.set(4e-3 * (f32::from(index) - f32::from(runs - 1) / 2.0));
+                    run(&model.policy(Some(&subject.adapter(0))).unwrap(), &mut sum) / f32::from(runs)
+                };
+                let loss = (0..runs).map(once).sum();
+                subject.nudge.set(0.0);
+                let sums = subject.adapter(0).gradients(&sum).unwrap();
+                (loss, sums.into_iter().map(|sum| (sum / f64::from(runs)).unwrap()).collect())
             }
             Self::Full => {
                 (run(&model.policy_of(&model.network(true).unwrap()), &mut sum), sum.0.into_values().collect())
@@ -268,7 +279,7 @@ fn real_model_tuned_bf16() {
     check(REAL, Ops::tuned_cpu(Precision::Bf16), Some("bf16"));
 }
 
-/// True bf16 operands, which a CPU without bf16 instructions would otherwise never try on real weights.
+/// bf16 operands and results, as on a GPU.
 #[test]
 fn real_model_portable_bf16() {
     check(REAL, Ops::portable(Device::Cpu, Precision::Bf16), None);

@@ -1,5 +1,6 @@
 //! A model under test, its inputs, and what it should compute.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -113,12 +114,20 @@ pub struct Subject {
     pub files: ModelFiles,
     pub model: Model,
     pub expected: Expected,
+    /// Scales the adapters by this much more than 1, so that bf16 rounds differently.
+    pub nudge: Cell<f32>,
 }
 
 impl Subject {
     pub fn new(size: Size, ops: Ops) -> Self {
         let files = fetch(size.reference);
-        Self { size, model: Model::open(&files.base, ops).unwrap(), files, expected: Expected::load(size.name) }
+        Self {
+            size,
+            model: Model::open(&files.base, ops).unwrap(),
+            files,
+            expected: Expected::load(size.name),
+            nudge: Cell::new(0.0),
+        }
     }
 
     /// With both factors of every pair non-zero, by the oracle's formula.
@@ -132,6 +141,7 @@ impl Subject {
     }
 
     fn adapter_within(&self, seed: u32, bound: f32) -> Adapter {
+        let bound = bound * (1.0 + self.nudge.get());
         let shaped = Adapter::fresh(&self.model, self.size.rank, 2.0, &mut rng(0, "", &[])).unwrap();
         let fill = |(tensor, seed): (Tensor, u32)| {
             let noise = (0..tensor.elem_count() as u32).map(|index| {
