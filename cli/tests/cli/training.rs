@@ -23,7 +23,9 @@ fn grpo_after_sft_takes_the_sft_result_as_its_reference() {
 fn grpo_raises_the_reward() {
     let project = Project::new();
     project.write_rewardable_rows();
-    let rewards = project.run(json!([grpo(json!({"steps": 120, "beta": 0}))])).succeeded().series(0, "reward");
+    // With small groups, one seed in three settles on a poor digit before it has tried the others.
+    let settings = json!({"steps": 120, "beta": 0, "groupSize": 128, "learningRate": 5e-3});
+    let rewards = project.run(json!([grpo(settings)])).succeeded().series(0, "reward");
     let mean = |rewards: &[f64]| rewards.iter().sum::<f64>() / rewards.len() as f64;
     assert!(mean(&rewards[110..]) > mean(&rewards[..3]) + 0.3, "{rewards:?}");
 }
