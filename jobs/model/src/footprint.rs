@@ -174,6 +174,8 @@ impl Architecture {
         let in_attention = rows * 6 * block.heads.width() + in_pieces + gradients;
         // Loading a table, or adding the embeddings' gradient to it.
         let at_the_ends = table * if full { 2 } else { usize::from(!workload.preloaded) } + in_pieces;
+        // A model that only answers has loaded its tables before it holds any keys or values.
+        let at_the_ends = if backward { at_the_ends } else { at_the_ends.saturating_sub(held).max(in_pieces) };
         let mut passing = in_the_mlp.max(in_attention).max(at_the_ends);
         if let Some(tower) = tower {
             let (block, merged) = (&tower.blocks[0], tower.geometry.merge.pow(2));
