@@ -4,7 +4,7 @@ CARGO_FLAGS := --release --workspace --locked
 CUDA_FLAGS := $(CARGO_FLAGS) --features reelproof/cuda
 PYTHON := "$$(scripts/python-env)/python"
 
-.PHONY: tools build demo test lint manifests images e2e parity real-server bench bench-rewards bench-evidence cuda cuda-lint gpu-check gpu-rehearsal full-size
+.PHONY: tools build demo test lint manifests images e2e parity real-server bench bench-nightly bench-rewards bench-evidence cuda cuda-lint gpu-check gpu-rehearsal full-size
 
 tools:
 	@scripts/install-tools
@@ -15,7 +15,7 @@ build: tools
 demo: build
 	$(BIN)/reelproof demo
 
-test e2e parity real-server bench bench-rewards bench-evidence: export AWS_EC2_METADATA_DISABLED := true
+test e2e parity real-server bench bench-nightly bench-rewards bench-evidence: export AWS_EC2_METADATA_DISABLED := true
 
 test: tools
 	cargo test $(CARGO_FLAGS) --no-fail-fast
@@ -44,6 +44,9 @@ real-server: tools
 # PEER is the folder with the PyTorch baselines; see docs/performance.md.
 bench: build
 	$(PYTHON) bench/compare.py $(BIN)/reelproof $(PEER) $(BENCH_FLAGS)
+
+bench-nightly: build
+	$(PYTHON) bench/nightly.py $(BIN)/reelproof $(PEER)
 
 bench-rewards: build
 	python3 bench/rewards.py $(BIN)/reelproof reelproof-demo-dpl

@@ -79,21 +79,28 @@ def our_step(reelproof: str, work: str, clips: Path) -> Cost:
     return Cost((more.seconds - fewer.seconds) / (MORE_ROWS - FEWER_ROWS), more.gib)
 
 
-def peer_step(folder: Path, precision: str, workload: str, clips: Path) -> Cost:
+def run_peer(folder: Path, precision: str, workload: str, rows: Path) -> Cost:
     name, *flags = workload.split()
-    # The first row warms the peer up. TRL's GRPO takes minutes a step, so it gets one more.
-    rows = write_rows(clips, 2 if name == "grpo-trl" else MORE_ROWS)
     runner = [sys.executable, str(Path(__file__).with_name("peer.py")), str(folder), precision]
     result = json.loads(measure([*runner, name, str(rows), *flags])[1].splitlines()[-1])
     return Cost(result["seconds_per_step"], result["peak_gib"])
 
 
+def peer_step(folder: Path, precision: str, workload: str, clips: Path) -> Cost:
+    # The first row warms the peer up. TRL's GRPO takes minutes a step, so it gets one more.
+    return run_peer(folder, precision, workload, write_rows(clips, 2 if workload == "grpo-trl" else MORE_ROWS))
+
+
+def peer_precision() -> str:
+    """Whichever PyTorch is faster in on this CPU."""
+    return "bf16" if {"avx512_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()) else "f32"
+
+
 def main() -> None:
-    has_bf16 = any(flag in Path("/proc/cpuinfo").read_text().split() for flag in ("avx512_bf16", "bf16"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reelproof")
     parser.add_argument("peer", type=Path, help="the folder with baseline.py and make_clips.py")
-    parser.add_argument("--peer-precision", choices=["bf16", "f32"], default="bf16" if has_bf16 else "f32")
+    parser.add_argument("--peer-precision", choices=["bf16", "f32"], default=peer_precision())
     parser.add_argument("--only", choices=PEERS, nargs="+", default=list(PEERS))
     args = parser.parse_args()
 

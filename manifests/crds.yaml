@@ -91,14 +91,14 @@ spec:
                 type: object
               model:
                 description: |-
-                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
-                  It may be a LoRA adapter, which names its own base.
+                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, phase://NAME or
+                  run://RUN/PHASE[?checkpoint=latest|best|STEP]. It may be a LoRA adapter, which names its own base.
                 maxLength: 1024
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: must be a path, or start with hf://, s3:// or phase://
-                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                - message: must be a path, or start with hf://, s3://, phase:// or run://
+                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
               phases:
                 description: >-
                   A phase starts once the earlier phases that it names with phase:// have
@@ -157,8 +157,8 @@ spec:
                                     minLength: 1
                                     type: string
                                     x-kubernetes-validations:
-                                    - message: must be a path, or start with hf://, s3:// or phase://
-                                      rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                    - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                      rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                   name:
                                     description: The model's name on that server.
                                     maxLength: 256
@@ -255,8 +255,8 @@ spec:
                                   minLength: 1
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: must be a path, or start with hf://, s3:// or phase://
-                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                  - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                 name:
                                   description: The model's name on that server.
                                   maxLength: 256
@@ -349,8 +349,8 @@ spec:
                                   minLength: 1
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: must be a path, or start with hf://, s3:// or phase://
-                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                  - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                 name:
                                   description: The model's name on that server.
                                   maxLength: 256
@@ -442,8 +442,8 @@ spec:
                                   minLength: 1
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: must be a path, or start with hf://, s3:// or phase://
-                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                  - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                 name:
                                   description: The model's name on that server.
                                   maxLength: 256
@@ -532,8 +532,8 @@ spec:
                                   minLength: 1
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: must be a path, or start with hf://, s3:// or phase://
-                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                  - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                 name:
                                   description: The model's name on that server.
                                   maxLength: 256
@@ -630,8 +630,8 @@ spec:
                                   minLength: 1
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: must be a path, or start with hf://, s3:// or phase://
-                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                  - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                 name:
                                   description: The model's name on that server.
                                   maxLength: 256
@@ -750,8 +750,8 @@ spec:
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                                - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
                             required:
                             - uri
                             type: object
@@ -831,8 +831,8 @@ spec:
                                   minLength: 1
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: must be a path, or start with hf://, s3:// or phase://
-                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                  - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                 name:
                                   description: The model's name on that server.
                                   maxLength: 256
@@ -958,8 +958,8 @@ spec:
                                   minLength: 1
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: must be a path, or start with hf://, s3:// or phase://
-                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                  - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                    rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                 name:
                                   description: The model's name on that server.
                                   maxLength: 256
@@ -1069,6 +1069,29 @@ spec:
                     eval:
                       description: Evaluation.
                       properties:
+                        baseline:
+                          description: What every score is compared with, question by question.
+                          properties:
+                            model:
+                              description: A model, which is evaluated in the same way, once.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                            report:
+                              description: An earlier evaluation's output.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of model and report
+                            rule: has(self.model) != has(self.report)
                         benchmarks:
                           description: What to evaluate on.
                           items:
@@ -1086,6 +1109,11 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              label:
+                                description: "What reports and metrics call it. Default: its name, numbered if it is repeated."
+                                maxLength: 40
+                                pattern: ^[A-Za-z0-9][-A-Za-z0-9_]*$
+                                type: string
                               limit:
                                 description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
@@ -1100,10 +1128,44 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must be a path, or start with s3:// or hf://datasets/
                                   rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                              metric:
+                                description: "Which of the benchmark's metrics is its score. Default: the first."
+                                maxLength: 40
+                                minLength: 1
+                                type: string
                               name:
-                                description: custom is any data file that training can read.
+                                description: |-
+                                  A published benchmark, whose uri is its folder or one of its files. custom is any data file that training
+                                  can read.
                                 enum:
                                 - custom
+                                - eventhallusion
+                                - haven
+                                - mmvu
+                                - mvbench
+                                - nextgqa
+                                - nextqa
+                                - tempcompass
+                                - tvbench
+                                - tvg-bench
+                                - vcr-bench
+                                - video-holmes
+                                - video-mme
+                                - video-tt
+                                - videohallucer
+                                - videommmu
+                                - vidhalluc
+                                - vinoground
+                                - vsi-bench
+                                type: string
+                              rule:
+                                default: parser
+                                description: |-
+                                  What finds the answer in a reply, for the score: the parser that rewards use, or the benchmark's official
+                                  rule. Both are reported.
+                                enum:
+                                - parser
+                                - official
                                 type: string
                               secretRef:
                                 description: A Secret with this entry's AWS_* keys.
@@ -1118,6 +1180,13 @@ spec:
                                 required:
                                 - name
                                 type: object
+                              subset:
+                                description: >-
+                                  Only the questions in these categories, with commas between them. "not NAME"
+                                  leaves one out.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
                               uri:
                                 description: |-
                                   A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
@@ -1126,8 +1195,39 @@ spec:
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                                - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                              video:
+                                description: Replaces these of the job's video settings.
+                                properties:
+                                  fps:
+                                    description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                    format: double
+                                    maximum: 240.0
+                                    minimum: 0.001
+                                    type: number
+                                  maxFrames:
+                                    description: "The most frames taken from one video. Default: 16."
+                                    format: int64
+                                    maximum: 768.0
+                                    minimum: 1.0
+                                    type: integer
+                                  maxPixelsPerFrame:
+                                    description: "The largest area of one frame or image. Default: the model's own size."
+                                    format: int64
+                                    maximum: 67108864.0
+                                    minimum: 1.0
+                                    type: integer
+                                  maxPixelsTotal:
+                                    description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                    format: int64
+                                    maximum: 2147483647.0
+                                    minimum: 1.0
+                                    type: integer
+                                  shuffle:
+                                    description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                    type: boolean
+                                type: object
                             required:
                             - name
                             - uri
@@ -1135,6 +1235,150 @@ spec:
                           maxItems: 32
                           minItems: 1
                           type: array
+                        featureCacheGib:
+                          default: 32
+                          description: >-
+                            How much storage a series may use for its clips' vision features, which spare
+                            later nights the vision tower.
+                          format: int64
+                          maximum: 65536.0
+                          minimum: 0.0
+                          type: integer
+                        frameCounts:
+                          default: []
+                          description: >-
+                            Runs everything once with each of these as video.maxFrames. The first gives the
+                            job's score.
+                          items:
+                            format: int64
+                            maximum: 768.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 8
+                          type: array
+                          x-kubernetes-list-type: set
+                        judge:
+                          description: >-
+                            Marks open answers. Without one, the parts of a benchmark that need it are
+                            reported as not scored.
+                          properties:
+                            concurrency:
+                              description: "The most requests in flight from each rank. Default: 8."
+                              format: int64
+                              maximum: 256.0
+                              minimum: 1.0
+                              type: integer
+                            endpoint:
+                              description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must start with http:// or https://
+                                rule: self.startsWith('http://') || self.startsWith('https://')
+                            model:
+                              description: A model to run in the job's own process.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                            name:
+                              description: The model's name on that server.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            secretRef:
+                              description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                              properties:
+                                name:
+                                  description: >-
+                                    A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                    variables instead.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            timeoutSeconds:
+                              description: "How long one request may take. Default: 60."
+                              format: int64
+                              maximum: 3600.0
+                              minimum: 1.0
+                              type: integer
+                            video:
+                              description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                              properties:
+                                fps:
+                                  description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                                  format: double
+                                  maximum: 240.0
+                                  minimum: 0.001
+                                  type: number
+                                maxFrames:
+                                  description: "The most frames taken from one video. Default: 16."
+                                  format: int64
+                                  maximum: 768.0
+                                  minimum: 1.0
+                                  type: integer
+                                maxPixelsPerFrame:
+                                  description: "The largest area of one frame or image. Default: the model's own size."
+                                  format: int64
+                                  maximum: 67108864.0
+                                  minimum: 1.0
+                                  type: integer
+                                maxPixelsTotal:
+                                  description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                                  format: int64
+                                  maximum: 2147483647.0
+                                  minimum: 1.0
+                                  type: integer
+                                shuffle:
+                                  description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                                  type: boolean
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of model and endpoint
+                            rule: has(self.model) != has(self.endpoint)
+                          - message: endpoint and name go together
+                            rule: has(self.endpoint) == has(self.name)
+                          - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                            rule: >-
+                              has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                              has(self.timeoutSeconds))
+                        maxSkippedPercent:
+                          default: 1.0
+                          description: >-
+                            Questions whose clip can't be read count as wrong. More than this percentage of
+                            them fails the job.
+                          format: double
+                          maximum: 100.0
+                          minimum: 0.0
+                          type: number
+                        promote:
+                          description: Exports the model if it is the best so far.
+                          properties:
+                            metric:
+                              default: score
+                              description: One of the job's metrics. Higher is better.
+                              maxLength: 128
+                              minLength: 1
+                              type: string
+                            to:
+                              description: >-
+                                s3://BUCKET/PREFIX or a folder, used for nothing else. It gets the merged model
+                                and its report.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a path or start with s3://
+                                rule: "!self.contains('://') || self.startsWith('s3://')"
+                          required:
+                          - to
+                          type: object
                         prompts:
                           default:
                           - cot
@@ -1172,7 +1416,7 @@ spec:
                               minimum: 0.0
                               type: integer
                             temperature:
-                              description: "0 takes the most likely token. Default: 1 in GRPO, 0 in an evaluation."
+                              description: "0 takes the most likely token. Default: 1 in GRPO and with votes, 0 in other evaluations."
                               format: double
                               maximum: 10.0
                               minimum: 0.0
@@ -1188,9 +1432,126 @@ spec:
                           x-kubernetes-validations:
                           - message: minNewTokens must not exceed maxNewTokens
                             rule: self.minNewTokens <= self.maxNewTokens
+                        series:
+                          description: |-
+                            Evaluations with this name in one storage form a trend, and each is compared with the best earlier ones.
+                            Default: none, or in a schedule NAMESPACE/NAME.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        server:
+                          description: Evaluates a model on an OpenAI-compatible server, in place of model.
+                          properties:
+                            concurrency:
+                              description: "The most requests in flight from each rank. Default: 8."
+                              format: int64
+                              maximum: 256.0
+                              minimum: 1.0
+                              type: integer
+                            endpoint:
+                              description: Its base URL, such as http://vllm:8000/v1.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must start with http:// or https://
+                                rule: self.startsWith('http://') || self.startsWith('https://')
+                            name:
+                              description: The model's name on that server.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            secretRef:
+                              description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                              properties:
+                                name:
+                                  description: >-
+                                    A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                    variables instead.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            timeoutSeconds:
+                              description: "How long one request may take. Default: 60."
+                              format: int64
+                              maximum: 3600.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - endpoint
+                          - name
+                          type: object
+                        thresholds:
+                          default: []
+                          description: The job fails unless all of these hold.
+                          items:
+                            properties:
+                              max:
+                                description: The highest value that passes.
+                                format: double
+                                type: number
+                              metric:
+                                default: score
+                                description: One of the job's metrics, such as score, mvbench.cot or worseThanBaseline.
+                                maxLength: 128
+                                minLength: 1
+                                type: string
+                              min:
+                                description: The lowest value that passes.
+                                format: double
+                                type: number
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set min or max
+                              rule: has(self.min) || has(self.max)
+                          maxItems: 32
+                          type: array
+                        votes:
+                          default: 1
+                          description: Draws this many replies to each question, and takes the commonest answer.
+                          format: int64
+                          maximum: 256.0
+                          minimum: 1.0
+                          type: integer
+                        webhook:
+                          description: Is called when a score of the series regresses.
+                          properties:
+                            secretRef:
+                              description: A Secret with the URL, as WEBHOOK_URL.
+                              properties:
+                                name:
+                                  description: >-
+                                    A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                    variables instead.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: Gets a POST with JSON, whose text field suits Slack.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must start with http:// or https://
+                                rule: self.startsWith('http://') || self.startsWith('https://')
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of url and secretRef
+                            rule: has(self.url) != has(self.secretRef)
                       required:
                       - benchmarks
                       type: object
+                      x-kubernetes-validations:
+                      - message: votes need sampling.temperature above 0, or all would be the same
+                        rule: >-
+                          self.votes == 1 || !has(self.sampling.temperature) || self.sampling.temperature
+                          > 0.0
+                      - message: promote and sampling.minNewTokens don't work with a server
+                        rule: "!has(self.server) || (!has(self.promote) && self.sampling.minNewTokens == 0)"
                     grpo:
                       description: Reinforcement learning with GRPO.
                       properties:
@@ -1281,8 +1642,8 @@ spec:
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                                - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
                             required:
                             - uri
                             type: object
@@ -1366,8 +1727,8 @@ spec:
                                       minLength: 1
                                       type: string
                                       x-kubernetes-validations:
-                                      - message: must be a path, or start with hf://, s3:// or phase://
-                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                      - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                     name:
                                       description: The model's name on that server.
                                       maxLength: 256
@@ -1485,8 +1846,8 @@ spec:
                                       minLength: 1
                                       type: string
                                       x-kubernetes-validations:
-                                      - message: must be a path, or start with hf://, s3:// or phase://
-                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                      - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                     name:
                                       description: The model's name on that server.
                                       maxLength: 256
@@ -1604,8 +1965,8 @@ spec:
                                       minLength: 1
                                       type: string
                                       x-kubernetes-validations:
-                                      - message: must be a path, or start with hf://, s3:// or phase://
-                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                      - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                     name:
                                       description: The model's name on that server.
                                       maxLength: 256
@@ -1839,8 +2200,8 @@ spec:
                                       minLength: 1
                                       type: string
                                       x-kubernetes-validations:
-                                      - message: must be a path, or start with hf://, s3:// or phase://
-                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                                      - message: must be a path, or start with hf://, s3://, phase:// or run://
+                                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                                     name:
                                       description: The model's name on that server.
                                       maxLength: 256
@@ -1939,7 +2300,7 @@ spec:
                               minimum: 0.0
                               type: integer
                             temperature:
-                              description: "0 takes the most likely token. Default: 1 in GRPO, 0 in an evaluation."
+                              description: "0 takes the most likely token. Default: 1 in GRPO and with votes, 0 in other evaluations."
                               format: double
                               maximum: 10.0
                               minimum: 0.0
@@ -2071,14 +2432,14 @@ spec:
                       type: object
                     model:
                       description: |-
-                        The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
-                        It may be a LoRA adapter, which names its own base.
+                        The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, phase://NAME or
+                        run://RUN/PHASE[?checkpoint=latest|best|STEP]. It may be a LoRA adapter, which names its own base.
                       maxLength: 1024
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with hf://, s3:// or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                      - message: must be a path, or start with hf://, s3://, phase:// or run://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                     name:
                       description: "Unique in the run: lower-case letters, digits and hyphens."
                       maxLength: 63
@@ -2156,8 +2517,8 @@ spec:
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                                - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
                             required:
                             - uri
                             type: object
@@ -2485,8 +2846,8 @@ spec:
                                 minLength: 1
                                 type: string
                                 x-kubernetes-validations:
-                                - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                                - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
                             required:
                             - uri
                             type: object
@@ -2711,6 +3072,11 @@ spec:
                           maxLength: 4096
                           minLength: 1
                           type: string
+                        grade:
+                          description: Asks an evaluation's judge whether an open answer agrees with the true one.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
                         hallucinate:
                           description: Asks the writer to put one error into a caption.
                           maxLength: 4096
@@ -2821,8 +3187,14 @@ spec:
                   rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.evidence) || !has(self[i].curate.evidence.teacher) || !has(self[i].curate.evidence.teacher.model) || !self[i].curate.evidence.teacher.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].curate.evidence.teacher.model == 'phase://' + self[j].name))"
                 - message: "curate.pairs.writer.model: phase:// must name an earlier sft, grpo or orpo phase"
                   rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].curate) || !has(self[i].curate.pairs) || !has(self[i].curate.pairs.writer) || !has(self[i].curate.pairs.writer.model) || !self[i].curate.pairs.writer.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].curate.pairs.writer.model == 'phase://' + self[j].name))"
+                - message: "eval.baseline.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].eval) || !has(self[i].eval.baseline) || !has(self[i].eval.baseline.model) || !self[i].eval.baseline.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].eval.baseline.model == 'phase://' + self[j].name))"
+                - message: "eval.baseline.report: phase:// must name an earlier eval phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].eval) || !has(self[i].eval.baseline) || !has(self[i].eval.baseline.report) || !self[i].eval.baseline.report.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && has(self[j].eval) && self[i].eval.baseline.report == 'phase://' + self[j].name))"
                 - message: "eval.benchmarks.uri: phase:// must name an earlier curate phase"
                   rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].eval) || !has(self[i].eval.benchmarks) || self[i].eval.benchmarks.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && has(self[j].curate) && x.uri == 'phase://' + self[j].name)))"
+                - message: "eval.judge.model: phase:// must name an earlier sft, grpo or orpo phase"
+                  rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].eval) || !has(self[i].eval.judge) || !has(self[i].eval.judge.model) || !self[i].eval.judge.model.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && !has(self[j].eval) && !has(self[j].curate) && self[i].eval.judge.model == 'phase://' + self[j].name))"
                 - message: "grpo.data.uri: phase:// must name an earlier curate phase"
                   rule: "[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].all(i, i >= self.size() || !has(self[i].grpo) || !has(self[i].grpo.data) || self[i].grpo.data.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || [0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31].exists(j, j < i && has(self[j].curate) && x.uri == 'phase://' + self[j].name)))"
                 - message: "grpo.rewards.accuracy.verifier.model: phase:// must name an earlier sft, grpo or orpo phase"
@@ -3099,6 +3471,11 @@ spec:
                     maxLength: 4096
                     minLength: 1
                     type: string
+                  grade:
+                    description: Asks an evaluation's judge whether an open answer agrees with the true one.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
                   hallucinate:
                     description: Asks the writer to put one error into a caption.
                     maxLength: 4096
@@ -3181,16 +3558,18 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: model is not set; set it for the run, or in every phase
-              rule: has(self.model) || self.phases.all(p, has(p.model) || has(p.curate))
+              rule: >-
+                has(self.model) || self.phases.all(p, has(p.model) || has(p.curate) ||
+                (has(p.eval) && has(p.eval.server)))
             - message: "model: only a phase can name a phase:// output"
               rule: "!has(self.model) || !self.model.startsWith('phase://') || false"
           status:
             description: What the operator has seen.
             properties:
               conditions:
-                description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
-                  Stalled while they hold.
+                description: |-
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal, Stalled and Regressed while they
+                  hold. A schedule has Ready, Regressed, EvaluationFailed and Missed.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -3247,12 +3626,18 @@ spec:
                 description: Every phase, in the spec's order.
                 items:
                   properties:
+                    checkpoints:
+                      description: Where a training job's checkpoints are.
+                      type: string
                     metrics:
                       additionalProperties:
                         format: double
                         type: number
                       description: The latest step's metrics, or an evaluation's scores.
                       type: object
+                    model:
+                      description: The exact commit or checkpoint that was evaluated.
+                      type: string
                     name:
                       description: The phase's name.
                       type: string
@@ -3453,8 +3838,8 @@ spec:
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                      - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
                   required:
                   - uri
                   type: object
@@ -3505,14 +3890,14 @@ spec:
                 type: number
               model:
                 description: |-
-                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
-                  It may be a LoRA adapter, which names its own base.
+                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, phase://NAME or
+                  run://RUN/PHASE[?checkpoint=latest|best|STEP]. It may be a LoRA adapter, which names its own base.
                 maxLength: 1024
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: must be a path, or start with hf://, s3:// or phase://
-                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                - message: must be a path, or start with hf://, s3://, phase:// or run://
+                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
               pod:
                 description: Scheduling, volumes and environment of the pods.
                 properties:
@@ -3797,6 +4182,11 @@ spec:
                     maxLength: 4096
                     minLength: 1
                     type: string
+                  grade:
+                    description: Asks an evaluation's judge whether an open answer agrees with the true one.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
                   hallucinate:
                     description: Asks the writer to put one error into a caption.
                     maxLength: 4096
@@ -3975,10 +4365,13 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              checkpoints:
+                description: Where a training job's checkpoints are.
+                type: string
               conditions:
-                description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
-                  Stalled while they hold.
+                description: |-
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal, Stalled and Regressed while they
+                  hold. A schedule has Ready, Regressed, EvaluationFailed and Missed.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -4034,6 +4427,9 @@ spec:
                   type: number
                 description: The latest step's metrics, or an evaluation's scores.
                 type: object
+              model:
+                description: The exact commit or checkpoint that was evaluated.
+                type: string
               output:
                 description: Where the output is, once there is one.
                 type: string
@@ -4235,8 +4631,8 @@ spec:
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                      - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
                   required:
                   - uri
                   type: object
@@ -4297,14 +4693,14 @@ spec:
                 type: number
               model:
                 description: |-
-                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
-                  It may be a LoRA adapter, which names its own base.
+                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, phase://NAME or
+                  run://RUN/PHASE[?checkpoint=latest|best|STEP]. It may be a LoRA adapter, which names its own base.
                 maxLength: 1024
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: must be a path, or start with hf://, s3:// or phase://
-                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                - message: must be a path, or start with hf://, s3://, phase:// or run://
+                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
               pod:
                 description: Scheduling, volumes and environment of the pods.
                 properties:
@@ -4490,8 +4886,8 @@ spec:
                             minLength: 1
                             type: string
                             x-kubernetes-validations:
-                            - message: must be a path, or start with hf://, s3:// or phase://
-                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                            - message: must be a path, or start with hf://, s3://, phase:// or run://
+                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                           name:
                             description: The model's name on that server.
                             maxLength: 256
@@ -4609,8 +5005,8 @@ spec:
                             minLength: 1
                             type: string
                             x-kubernetes-validations:
-                            - message: must be a path, or start with hf://, s3:// or phase://
-                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                            - message: must be a path, or start with hf://, s3://, phase:// or run://
+                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                           name:
                             description: The model's name on that server.
                             maxLength: 256
@@ -4728,8 +5124,8 @@ spec:
                             minLength: 1
                             type: string
                             x-kubernetes-validations:
-                            - message: must be a path, or start with hf://, s3:// or phase://
-                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                            - message: must be a path, or start with hf://, s3://, phase:// or run://
+                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                           name:
                             description: The model's name on that server.
                             maxLength: 256
@@ -4963,8 +5359,8 @@ spec:
                             minLength: 1
                             type: string
                             x-kubernetes-validations:
-                            - message: must be a path, or start with hf://, s3:// or phase://
-                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                            - message: must be a path, or start with hf://, s3://, phase:// or run://
+                              rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                           name:
                             description: The model's name on that server.
                             maxLength: 256
@@ -5063,7 +5459,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   temperature:
-                    description: "0 takes the most likely token. Default: 1 in GRPO, 0 in an evaluation."
+                    description: "0 takes the most likely token. Default: 1 in GRPO and with votes, 0 in other evaluations."
                     format: double
                     maximum: 10.0
                     minimum: 0.0
@@ -5218,6 +5614,11 @@ spec:
                     type: string
                   frame:
                     description: Asks for a description of one frame.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  grade:
+                    description: Asks an evaluation's judge whether an open answer agrees with the true one.
                     maxLength: 4096
                     minLength: 1
                     type: string
@@ -5421,10 +5822,13 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              checkpoints:
+                description: Where a training job's checkpoints are.
+                type: string
               conditions:
-                description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
-                  Stalled while they hold.
+                description: |-
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal, Stalled and Regressed while they
+                  hold. A schedule has Ready, Regressed, EvaluationFailed and Missed.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -5480,6 +5884,9 @@ spec:
                   type: number
                 description: The latest step's metrics, or an evaluation's scores.
                 type: object
+              model:
+                description: The exact commit or checkpoint that was evaluated.
+                type: string
               output:
                 description: Where the output is, once there is one.
                 type: string
@@ -5665,8 +6072,8 @@ spec:
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                      - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
                   required:
                   - uri
                   type: object
@@ -5724,14 +6131,14 @@ spec:
                 type: number
               model:
                 description: |-
-                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
-                  It may be a LoRA adapter, which names its own base.
+                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, phase://NAME or
+                  run://RUN/PHASE[?checkpoint=latest|best|STEP]. It may be a LoRA adapter, which names its own base.
                 maxLength: 1024
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: must be a path, or start with hf://, s3:// or phase://
-                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                - message: must be a path, or start with hf://, s3://, phase:// or run://
+                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
               pod:
                 description: Scheduling, volumes and environment of the pods.
                 properties:
@@ -6016,6 +6423,11 @@ spec:
                     maxLength: 4096
                     minLength: 1
                     type: string
+                  grade:
+                    description: Asks an evaluation's judge whether an open answer agrees with the true one.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
                   hallucinate:
                     description: Asks the writer to put one error into a caption.
                     maxLength: 4096
@@ -6194,10 +6606,13 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              checkpoints:
+                description: Where a training job's checkpoints are.
+                type: string
               conditions:
-                description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
-                  Stalled while they hold.
+                description: |-
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal, Stalled and Regressed while they
+                  hold. A schedule has Ready, Regressed, EvaluationFailed and Missed.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -6253,6 +6668,9 @@ spec:
                   type: number
                 description: The latest step's metrics, or an evaluation's scores.
                 type: object
+              model:
+                description: The exact commit or checkpoint that was evaluated.
+                type: string
               output:
                 description: Where the output is, once there is one.
                 type: string
@@ -6345,6 +6763,29 @@ spec:
           spec:
             description: What to evaluate, and on what.
             properties:
+              baseline:
+                description: What every score is compared with, question by question.
+                properties:
+                  model:
+                    description: A model, which is evaluated in the same way, once.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a path, or start with hf://, s3://, phase:// or run://
+                      rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                  report:
+                    description: An earlier evaluation's output.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a path, or start with hf://, s3://, phase:// or run://
+                      rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of model and report
+                  rule: has(self.model) != has(self.report)
               benchmarks:
                 description: What to evaluate on.
                 items:
@@ -6362,6 +6803,11 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    label:
+                      description: "What reports and metrics call it. Default: its name, numbered if it is repeated."
+                      maxLength: 40
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_]*$
+                      type: string
                     limit:
                       description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
@@ -6376,10 +6822,44 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a path, or start with s3:// or hf://datasets/
                         rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                    metric:
+                      description: "Which of the benchmark's metrics is its score. Default: the first."
+                      maxLength: 40
+                      minLength: 1
+                      type: string
                     name:
-                      description: custom is any data file that training can read.
+                      description: |-
+                        A published benchmark, whose uri is its folder or one of its files. custom is any data file that training
+                        can read.
                       enum:
                       - custom
+                      - eventhallusion
+                      - haven
+                      - mmvu
+                      - mvbench
+                      - nextgqa
+                      - nextqa
+                      - tempcompass
+                      - tvbench
+                      - tvg-bench
+                      - vcr-bench
+                      - video-holmes
+                      - video-mme
+                      - video-tt
+                      - videohallucer
+                      - videommmu
+                      - vidhalluc
+                      - vinoground
+                      - vsi-bench
+                      type: string
+                    rule:
+                      default: parser
+                      description: |-
+                        What finds the answer in a reply, for the score: the parser that rewards use, or the benchmark's official
+                        rule. Both are reported.
+                      enum:
+                      - parser
+                      - official
                       type: string
                     secretRef:
                       description: A Secret with this entry's AWS_* keys.
@@ -6394,6 +6874,13 @@ spec:
                       required:
                       - name
                       type: object
+                    subset:
+                      description: >-
+                        Only the questions in these categories, with commas between them. "not NAME"
+                        leaves one out.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
                     uri:
                       description: |-
                         A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
@@ -6402,8 +6889,39 @@ spec:
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                      - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                    video:
+                      description: Replaces these of the job's video settings.
+                      properties:
+                        fps:
+                          description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                          format: double
+                          maximum: 240.0
+                          minimum: 0.001
+                          type: number
+                        maxFrames:
+                          description: "The most frames taken from one video. Default: 16."
+                          format: int64
+                          maximum: 768.0
+                          minimum: 1.0
+                          type: integer
+                        maxPixelsPerFrame:
+                          description: "The largest area of one frame or image. Default: the model's own size."
+                          format: int64
+                          maximum: 67108864.0
+                          minimum: 1.0
+                          type: integer
+                        maxPixelsTotal:
+                          description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                          format: int64
+                          maximum: 2147483647.0
+                          minimum: 1.0
+                          type: integer
+                        shuffle:
+                          description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                          type: boolean
+                      type: object
                   required:
                   - name
                   - uri
@@ -6411,6 +6929,28 @@ spec:
                 maxItems: 32
                 minItems: 1
                 type: array
+              featureCacheGib:
+                default: 32
+                description: >-
+                  How much storage a series may use for its clips' vision features, which spare
+                  later nights the vision tower.
+                format: int64
+                maximum: 65536.0
+                minimum: 0.0
+                type: integer
+              frameCounts:
+                default: []
+                description: >-
+                  Runs everything once with each of these as video.maxFrames. The first gives the
+                  job's score.
+                items:
+                  format: int64
+                  maximum: 768.0
+                  minimum: 1.0
+                  type: integer
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: set
               hub:
                 description: Access to the Hugging Face hub.
                 properties:
@@ -6435,16 +6975,116 @@ spec:
                     - name
                     type: object
                 type: object
+              judge:
+                description: >-
+                  Marks open answers. Without one, the parts of a benchmark that need it are
+                  reported as not scored.
+                properties:
+                  concurrency:
+                    description: "The most requests in flight from each rank. Default: 8."
+                    format: int64
+                    maximum: 256.0
+                    minimum: 1.0
+                    type: integer
+                  endpoint:
+                    description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with http:// or https://
+                      rule: self.startsWith('http://') || self.startsWith('https://')
+                  model:
+                    description: A model to run in the job's own process.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a path, or start with hf://, s3://, phase:// or run://
+                      rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                  name:
+                    description: The model's name on that server.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  secretRef:
+                    description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                    properties:
+                      name:
+                        description: >-
+                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                          variables instead.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  timeoutSeconds:
+                    description: "How long one request may take. Default: 60."
+                    format: int64
+                    maximum: 3600.0
+                    minimum: 1.0
+                    type: integer
+                  video:
+                    description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                    properties:
+                      fps:
+                        description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                        format: double
+                        maximum: 240.0
+                        minimum: 0.001
+                        type: number
+                      maxFrames:
+                        description: "The most frames taken from one video. Default: 16."
+                        format: int64
+                        maximum: 768.0
+                        minimum: 1.0
+                        type: integer
+                      maxPixelsPerFrame:
+                        description: "The largest area of one frame or image. Default: the model's own size."
+                        format: int64
+                        maximum: 67108864.0
+                        minimum: 1.0
+                        type: integer
+                      maxPixelsTotal:
+                        description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                        format: int64
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      shuffle:
+                        description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                        type: boolean
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of model and endpoint
+                  rule: has(self.model) != has(self.endpoint)
+                - message: endpoint and name go together
+                  rule: has(self.endpoint) == has(self.name)
+                - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                  rule: >-
+                    has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                    has(self.timeoutSeconds))
+              maxSkippedPercent:
+                default: 1.0
+                description: >-
+                  Questions whose clip can't be read count as wrong. More than this percentage of
+                  them fails the job.
+                format: double
+                maximum: 100.0
+                minimum: 0.0
+                type: number
               model:
                 description: |-
-                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
-                  It may be a LoRA adapter, which names its own base.
+                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, phase://NAME or
+                  run://RUN/PHASE[?checkpoint=latest|best|STEP]. It may be a LoRA adapter, which names its own base.
                 maxLength: 1024
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: must be a path, or start with hf://, s3:// or phase://
-                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                - message: must be a path, or start with hf://, s3://, phase:// or run://
+                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
               pod:
                 description: Scheduling, volumes and environment of the pods.
                 properties:
@@ -6549,6 +7189,28 @@ spec:
                 - bf16
                 - f32
                 type: string
+              promote:
+                description: Exports the model if it is the best so far.
+                properties:
+                  metric:
+                    default: score
+                    description: One of the job's metrics. Higher is better.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  to:
+                    description: >-
+                      s3://BUCKET/PREFIX or a folder, used for nothing else. It gets the merged model
+                      and its report.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a path or start with s3://
+                      rule: "!self.contains('://') || self.startsWith('s3://')"
+                required:
+                - to
+                type: object
               prompts:
                 default:
                 - cot
@@ -6618,7 +7280,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   temperature:
-                    description: "0 takes the most likely token. Default: 1 in GRPO, 0 in an evaluation."
+                    description: "0 takes the most likely token. Default: 1 in GRPO and with votes, 0 in other evaluations."
                     format: double
                     maximum: 10.0
                     minimum: 0.0
@@ -6640,6 +7302,57 @@ spec:
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
+              series:
+                description: |-
+                  Evaluations with this name in one storage form a trend, and each is compared with the best earlier ones.
+                  Default: none, or in a schedule NAMESPACE/NAME.
+                maxLength: 256
+                minLength: 1
+                type: string
+              server:
+                description: Evaluates a model on an OpenAI-compatible server, in place of model.
+                properties:
+                  concurrency:
+                    description: "The most requests in flight from each rank. Default: 8."
+                    format: int64
+                    maximum: 256.0
+                    minimum: 1.0
+                    type: integer
+                  endpoint:
+                    description: Its base URL, such as http://vllm:8000/v1.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with http:// or https://
+                      rule: self.startsWith('http://') || self.startsWith('https://')
+                  name:
+                    description: The model's name on that server.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  secretRef:
+                    description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                    properties:
+                      name:
+                        description: >-
+                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                          variables instead.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  timeoutSeconds:
+                    description: "How long one request may take. Default: 60."
+                    format: int64
+                    maximum: 3600.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - endpoint
+                - name
+                type: object
               stallSeconds:
                 description: |-
                   With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
@@ -6758,6 +7471,11 @@ spec:
                     maxLength: 4096
                     minLength: 1
                     type: string
+                  grade:
+                    description: Asks an evaluation's judge whether an open answer agrees with the true one.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
                   hallucinate:
                     description: Asks the writer to put one error into a caption.
                     maxLength: 4096
@@ -6804,6 +7522,31 @@ spec:
                     minLength: 1
                     type: string
                 type: object
+              thresholds:
+                default: []
+                description: The job fails unless all of these hold.
+                items:
+                  properties:
+                    max:
+                      description: The highest value that passes.
+                      format: double
+                      type: number
+                    metric:
+                      default: score
+                      description: One of the job's metrics, such as score, mvbench.cot or worseThanBaseline.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    min:
+                      description: The lowest value that passes.
+                      format: double
+                      type: number
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set min or max
+                    rule: has(self.min) || has(self.max)
+                maxItems: 32
+                type: array
               video:
                 description: How frames are taken from videos.
                 properties:
@@ -6835,14 +7578,60 @@ spec:
                     description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
                     type: boolean
                 type: object
+              votes:
+                default: 1
+                description: Draws this many replies to each question, and takes the commonest answer.
+                format: int64
+                maximum: 256.0
+                minimum: 1.0
+                type: integer
+              webhook:
+                description: Is called when a score of the series regresses.
+                properties:
+                  secretRef:
+                    description: A Secret with the URL, as WEBHOOK_URL.
+                    properties:
+                      name:
+                        description: >-
+                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                          variables instead.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  url:
+                    description: Gets a POST with JSON, whose text field suits Slack.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with http:// or https://
+                      rule: self.startsWith('http://') || self.startsWith('https://')
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of url and secretRef
+                  rule: has(self.url) != has(self.secretRef)
             required:
             - benchmarks
             type: object
             x-kubernetes-validations:
+            - message: votes need sampling.temperature above 0, or all would be the same
+              rule: >-
+                self.votes == 1 || !has(self.sampling.temperature) || self.sampling.temperature
+                > 0.0
+            - message: promote and sampling.minNewTokens don't work with a server
+              rule: "!has(self.server) || (!has(self.promote) && self.sampling.minNewTokens == 0)"
             - message: model is not set; set it
-              rule: has(self.model)
+              rule: has(self.model) || has(self.server)
+            - message: "baseline.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.baseline) || !has(self.baseline.model) || !self.baseline.model.startsWith('phase://') || false"
+            - message: "baseline.report: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.baseline) || !has(self.baseline.report) || !self.baseline.report.startsWith('phase://') || false"
             - message: "benchmarks.uri: phase:// works only in a TrainingRun; name the output's URI"
               rule: "!has(self.benchmarks) || self.benchmarks.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || false)"
+            - message: "judge.model: phase:// works only in a TrainingRun; name the output's URI"
+              rule: "!has(self.judge) || !has(self.judge.model) || !self.judge.model.startsWith('phase://') || false"
             - message: "model: phase:// works only in a TrainingRun; name the output's URI"
               rule: "!has(self.model) || !self.model.startsWith('phase://') || false"
           status:
@@ -6882,10 +7671,13 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              checkpoints:
+                description: Where a training job's checkpoints are.
+                type: string
               conditions:
-                description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
-                  Stalled while they hold.
+                description: |-
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal, Stalled and Regressed while they
+                  hold. A schedule has Ready, Regressed, EvaluationFailed and Missed.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -6941,6 +7733,9 @@ spec:
                   type: number
                 description: The latest step's metrics, or an evaluation's scores.
                 type: object
+              model:
+                description: The exact commit or checkpoint that was evaluated.
+                type: string
               output:
                 description: Where the output is, once there is one.
                 type: string
@@ -7060,8 +7855,8 @@ spec:
                           minLength: 1
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a path, or start with hf://, s3:// or phase://
-                            rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                          - message: must be a path, or start with hf://, s3://, phase:// or run://
+                            rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                         name:
                           description: The model's name on that server.
                           maxLength: 256
@@ -7158,8 +7953,8 @@ spec:
                         minLength: 1
                         type: string
                         x-kubernetes-validations:
-                        - message: must be a path, or start with hf://, s3:// or phase://
-                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                       name:
                         description: The model's name on that server.
                         maxLength: 256
@@ -7252,8 +8047,8 @@ spec:
                         minLength: 1
                         type: string
                         x-kubernetes-validations:
-                        - message: must be a path, or start with hf://, s3:// or phase://
-                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                       name:
                         description: The model's name on that server.
                         maxLength: 256
@@ -7345,8 +8140,8 @@ spec:
                         minLength: 1
                         type: string
                         x-kubernetes-validations:
-                        - message: must be a path, or start with hf://, s3:// or phase://
-                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                       name:
                         description: The model's name on that server.
                         maxLength: 256
@@ -7435,8 +8230,8 @@ spec:
                         minLength: 1
                         type: string
                         x-kubernetes-validations:
-                        - message: must be a path, or start with hf://, s3:// or phase://
-                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                       name:
                         description: The model's name on that server.
                         maxLength: 256
@@ -7533,8 +8328,8 @@ spec:
                         minLength: 1
                         type: string
                         x-kubernetes-validations:
-                        - message: must be a path, or start with hf://, s3:// or phase://
-                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                       name:
                         description: The model's name on that server.
                         maxLength: 256
@@ -7653,8 +8448,8 @@ spec:
                       minLength: 1
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a path, or start with s3://, hf://datasets/ or phase://
-                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')"
+                      - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                        rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
                   required:
                   - uri
                   type: object
@@ -7734,8 +8529,8 @@ spec:
                         minLength: 1
                         type: string
                         x-kubernetes-validations:
-                        - message: must be a path, or start with hf://, s3:// or phase://
-                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                       name:
                         description: The model's name on that server.
                         maxLength: 256
@@ -7835,14 +8630,14 @@ spec:
                 type: integer
               model:
                 description: |-
-                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
-                  It may be a LoRA adapter, which names its own base.
+                  The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, phase://NAME or
+                  run://RUN/PHASE[?checkpoint=latest|best|STEP]. It may be a LoRA adapter, which names its own base.
                 maxLength: 1024
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: must be a path, or start with hf://, s3:// or phase://
-                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                - message: must be a path, or start with hf://, s3://, phase:// or run://
+                  rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
               pairs:
                 description: Makes a false and a true caption of each description.
                 properties:
@@ -7895,8 +8690,8 @@ spec:
                         minLength: 1
                         type: string
                         x-kubernetes-validations:
-                        - message: must be a path, or start with hf://, s3:// or phase://
-                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://')"
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
                       name:
                         description: The model's name on that server.
                         maxLength: 256
@@ -8255,6 +9050,11 @@ spec:
                     maxLength: 4096
                     minLength: 1
                     type: string
+                  grade:
+                    description: Asks an evaluation's judge whether an open answer agrees with the true one.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
                   hallucinate:
                     description: Asks the writer to put one error into a caption.
                     maxLength: 4096
@@ -8397,10 +9197,13 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              checkpoints:
+                description: Where a training job's checkpoints are.
+                type: string
               conditions:
-                description: >-
-                  Succeeded and Failed, with the reason for the state; and NoLearningSignal and
-                  Stalled while they hold.
+                description: |-
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal, Stalled and Regressed while they
+                  hold. A schedule has Ready, Regressed, EvaluationFailed and Missed.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -8456,6 +9259,9 @@ spec:
                   type: number
                 description: The latest step's metrics, or an evaluation's scores.
                 type: object
+              model:
+                description: The exact commit or checkpoint that was evaluated.
+                type: string
               output:
                 description: Where the output is, once there is one.
                 type: string
@@ -8500,6 +9306,1186 @@ spec:
         required:
         - spec
         title: DataJob
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: evalschedules.reelproof.io
+spec:
+  group: reelproof.io
+  names:
+    categories:
+    - reelproof
+    kind: EvalSchedule
+    plural: evalschedules
+    singular: evalschedule
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .spec.schedule
+      name: Schedule
+      type: string
+    - jsonPath: .status.headline
+      name: Metric
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Regressed")].status
+      name: Regressed
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="EvaluationFailed")].status
+      name: Failed
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Missed")].status
+      name: Missed
+      type: string
+    - jsonPath: .status.nextScheduleTime
+      name: Next
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Creates an EvalJob on a cron schedule, and raises Regressed when a score falls
+          below its best.
+        properties:
+          spec:
+            description: What to evaluate, and when.
+            properties:
+              concurrencyPolicy:
+                default: Forbid
+                description: "If the last evaluation hasn't ended: Forbid skips this one, Replace deletes that one, and Allow runs both."
+                enum:
+                - Forbid
+                - Replace
+                - Allow
+                type: string
+              historyLimit:
+                default: 14
+                description: >-
+                  How many ended EvalJobs are kept, and listed in status. Their outputs and the
+                  trend stay in storage.
+                format: int64
+                maximum: 100.0
+                minimum: 1.0
+                type: integer
+              promote:
+                description: Exports the best model so far.
+                properties:
+                  metric:
+                    default: score
+                    description: One of the job's metrics. Higher is better.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  to:
+                    description: >-
+                      s3://BUCKET/PREFIX or a folder, used for nothing else. It gets the merged model
+                      and its report.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a path or start with s3://
+                      rule: "!self.contains('://') || self.startsWith('s3://')"
+                required:
+                - to
+                type: object
+              schedule:
+                description: Five cron fields, such as "30 2 * * *"; or @hourly, @daily, @weekly or @monthly.
+                maxLength: 256
+                pattern: ^\s*(@[a-z]+|\S+(\s+\S+){4})\s*$
+                type: string
+              suspend:
+                default: false
+                description: Lets the times pass. An evaluation that has begun goes on.
+                type: boolean
+              template:
+                description: The spec of each EvalJob. Its references are looked up anew each time.
+                properties:
+                  baseline:
+                    description: What every score is compared with, question by question.
+                    properties:
+                      model:
+                        description: A model, which is evaluated in the same way, once.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                      report:
+                        description: An earlier evaluation's output.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of model and report
+                      rule: has(self.model) != has(self.report)
+                  benchmarks:
+                    description: What to evaluate on.
+                    items:
+                      properties:
+                        endpoint:
+                          description: "The S3 server of this entry. Default: storage's, with storage's Secret."
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must start with http:// or https://
+                            rule: self.startsWith('http://') || self.startsWith('https://')
+                        frameRate:
+                          description: "For media that is a folder of images: how many of them make a second. Default: 2."
+                          format: double
+                          maximum: 240.0
+                          minimum: 0.001
+                          type: number
+                        label:
+                          description: "What reports and metrics call it. Default: its name, numbered if it is repeated."
+                          maxLength: 40
+                          pattern: ^[A-Za-z0-9][-A-Za-z0-9_]*$
+                          type: string
+                        limit:
+                          description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
+                          format: int64
+                          maximum: 2147483647.0
+                          minimum: 1.0
+                          type: integer
+                        mediaRoot:
+                          description: "The folder that media paths are relative to. Default: the data file's."
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a path, or start with s3:// or hf://datasets/
+                            rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/')"
+                        metric:
+                          description: "Which of the benchmark's metrics is its score. Default: the first."
+                          maxLength: 40
+                          minLength: 1
+                          type: string
+                        name:
+                          description: |-
+                            A published benchmark, whose uri is its folder or one of its files. custom is any data file that training
+                            can read.
+                          enum:
+                          - custom
+                          - eventhallusion
+                          - haven
+                          - mmvu
+                          - mvbench
+                          - nextgqa
+                          - nextqa
+                          - tempcompass
+                          - tvbench
+                          - tvg-bench
+                          - vcr-bench
+                          - video-holmes
+                          - video-mme
+                          - video-tt
+                          - videohallucer
+                          - videommmu
+                          - vidhalluc
+                          - vinoground
+                          - vsi-bench
+                          type: string
+                        rule:
+                          default: parser
+                          description: |-
+                            What finds the answer in a reply, for the score: the parser that rewards use, or the benchmark's official
+                            rule. Both are reported.
+                          enum:
+                          - parser
+                          - official
+                          type: string
+                        secretRef:
+                          description: A Secret with this entry's AWS_* keys.
+                          properties:
+                            name:
+                              description: >-
+                                A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                variables instead.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        subset:
+                          description: >-
+                            Only the questions in these categories, with commas between them. "not NAME"
+                            leaves one out.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        uri:
+                          description: |-
+                            A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
+                            such as phase://NAME.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
+                            rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                        video:
+                          description: Replaces these of the job's video settings.
+                          properties:
+                            fps:
+                              description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                              format: double
+                              maximum: 240.0
+                              minimum: 0.001
+                              type: number
+                            maxFrames:
+                              description: "The most frames taken from one video. Default: 16."
+                              format: int64
+                              maximum: 768.0
+                              minimum: 1.0
+                              type: integer
+                            maxPixelsPerFrame:
+                              description: "The largest area of one frame or image. Default: the model's own size."
+                              format: int64
+                              maximum: 67108864.0
+                              minimum: 1.0
+                              type: integer
+                            maxPixelsTotal:
+                              description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                              format: int64
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                            shuffle:
+                              description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                              type: boolean
+                          type: object
+                      required:
+                      - name
+                      - uri
+                      type: object
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                  featureCacheGib:
+                    default: 32
+                    description: >-
+                      How much storage a series may use for its clips' vision features, which spare
+                      later nights the vision tower.
+                    format: int64
+                    maximum: 65536.0
+                    minimum: 0.0
+                    type: integer
+                  frameCounts:
+                    default: []
+                    description: >-
+                      Runs everything once with each of these as video.maxFrames. The first gives the
+                      job's score.
+                    items:
+                      format: int64
+                      maximum: 768.0
+                      minimum: 1.0
+                      type: integer
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-type: set
+                  hub:
+                    description: Access to the Hugging Face hub.
+                    properties:
+                      endpoint:
+                        description: "The URL of a mirror. Default: HF_ENDPOINT, or else https://huggingface.co."
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      secretRef:
+                        description: A Secret with HF_TOKEN.
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    type: object
+                  judge:
+                    description: >-
+                      Marks open answers. Without one, the parts of a benchmark that need it are
+                      reported as not scored.
+                    properties:
+                      concurrency:
+                        description: "The most requests in flight from each rank. Default: 8."
+                        format: int64
+                        maximum: 256.0
+                        minimum: 1.0
+                        type: integer
+                      endpoint:
+                        description: The base URL of an OpenAI-compatible server, such as http://judge:8000/v1.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      model:
+                        description: A model to run in the job's own process.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path, or start with hf://, s3://, phase:// or run://
+                          rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                      name:
+                        description: The model's name on that server.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secretRef:
+                        description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      timeoutSeconds:
+                        description: "How long one request may take. Default: 60."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                      video:
+                        description: "The frames that it is shown. Default: the job's, or those that an evaluator was trained with."
+                        properties:
+                          fps:
+                            description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                            format: double
+                            maximum: 240.0
+                            minimum: 0.001
+                            type: number
+                          maxFrames:
+                            description: "The most frames taken from one video. Default: 16."
+                            format: int64
+                            maximum: 768.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsPerFrame:
+                            description: "The largest area of one frame or image. Default: the model's own size."
+                            format: int64
+                            maximum: 67108864.0
+                            minimum: 1.0
+                            type: integer
+                          maxPixelsTotal:
+                            description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                            format: int64
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          shuffle:
+                            description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                            type: boolean
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of model and endpoint
+                      rule: has(self.model) != has(self.endpoint)
+                    - message: endpoint and name go together
+                      rule: has(self.endpoint) == has(self.name)
+                    - message: secretRef, concurrency and timeoutSeconds need an endpoint
+                      rule: >-
+                        has(self.endpoint) || !(has(self.secretRef) || has(self.concurrency) ||
+                        has(self.timeoutSeconds))
+                  maxSkippedPercent:
+                    default: 1.0
+                    description: >-
+                      Questions whose clip can't be read count as wrong. More than this percentage of
+                      them fails the job.
+                    format: double
+                    maximum: 100.0
+                    minimum: 0.0
+                    type: number
+                  model:
+                    description: |-
+                      The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, phase://NAME or
+                      run://RUN/PHASE[?checkpoint=latest|best|STEP]. It may be a LoRA adapter, which names its own base.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a path, or start with hf://, s3://, phase:// or run://
+                      rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://') || self.startsWith('phase://') || self.startsWith('run://')"
+                  pod:
+                    description: Scheduling, volumes and environment of the pods.
+                    properties:
+                      env:
+                        description: More environment variables.
+                        items:
+                          properties:
+                            name:
+                              description: The variable's name.
+                              type: string
+                            value:
+                              description: Its value.
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        maxItems: 64
+                        type: array
+                      imagePullSecrets:
+                        description: Secrets for pulling the worker's image.
+                        items:
+                          properties:
+                            name:
+                              description: >-
+                                A Secret in the same namespace. `reelproof run` reads its keys from environment
+                                variables instead.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 8
+                        type: array
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: Labels that a node must have.
+                        type: object
+                      priorityClassName:
+                        description: The pods' priority class.
+                        type: string
+                      serviceAccountName:
+                        description: The pods' service account, for pod identity. Its API token is never mounted.
+                        type: string
+                      terminationGracePeriodSeconds:
+                        description: "The time that a stopped pod has to finish its step and save. Default: 120."
+                        format: int64
+                        maximum: 86400.0
+                        minimum: 0.0
+                        type: integer
+                      tolerations:
+                        description: Taints that the pods tolerate.
+                        items:
+                          properties:
+                            effect:
+                              description: NoSchedule, PreferNoSchedule or NoExecute.
+                              type: string
+                            key:
+                              description: The taint's key.
+                              type: string
+                            operator:
+                              description: Equal or Exists.
+                              type: string
+                            value:
+                              description: The taint's value.
+                              type: string
+                          type: object
+                        maxItems: 32
+                        type: array
+                      volumes:
+                        description: Volumes that hold data, models or storage.
+                        items:
+                          properties:
+                            claimName:
+                              description: A PersistentVolumeClaim in the same namespace.
+                              type: string
+                            hostPath:
+                              description: A folder on the node.
+                              type: string
+                            mountPath:
+                              description: Where the volume appears in the pod.
+                              maxLength: 1024
+                              pattern: ^/.+
+                              type: string
+                            readOnly:
+                              description: "Default: false."
+                              type: boolean
+                          required:
+                          - mountPath
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of claimName and hostPath
+                            rule: has(self.claimName) != has(self.hostPath)
+                        maxItems: 16
+                        type: array
+                    type: object
+                  precision:
+                    description: "The width of products with weights. Trained weights are always kept in f32. Default: bf16."
+                    enum:
+                    - bf16
+                    - f32
+                    type: string
+                  promote:
+                    description: Exports the model if it is the best so far.
+                    properties:
+                      metric:
+                        default: score
+                        description: One of the job's metrics. Higher is better.
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      to:
+                        description: >-
+                          s3://BUCKET/PREFIX or a folder, used for nothing else. It gets the merged model
+                          and its report.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path or start with s3://
+                          rule: "!self.contains('://') || self.startsWith('s3://')"
+                    required:
+                    - to
+                    type: object
+                  prompts:
+                    default:
+                    - cot
+                    description: "Every benchmark is run with each of these: cot, direct, dpl or plain. The first gives the job's score."
+                    items:
+                      enum:
+                      - cot
+                      - direct
+                      - dpl
+                      - plain
+                      type: string
+                    maxItems: 4
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                  resources:
+                    description: >-
+                      What the working pods ask for. `reelproof run` uses the machine that it is on,
+                      with up to this many GPUs.
+                    properties:
+                      cpu:
+                        description: The CPU request, such as 4 or 500m.
+                        pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
+                        x-kubernetes-int-or-string: true
+                      gpus:
+                        description: "The number of nvidia.com/gpu devices in each pod. Default: 0."
+                        format: int64
+                        maximum: 16.0
+                        minimum: 0.0
+                        type: integer
+                      memory:
+                        description: The memory request and limit, such as 16Gi.
+                        pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
+                        x-kubernetes-int-or-string: true
+                      nodes:
+                        description: "The number of pods, which work together. Default: 1."
+                        format: int64
+                        maximum: 64.0
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  retries:
+                    description: "How often a failed attempt is tried again. Interruptions don't count, and bad input is final. Default: 3."
+                    format: int64
+                    maximum: 100.0
+                    minimum: 0.0
+                    type: integer
+                  sampling:
+                    default:
+                      maxNewTokens: 768
+                      minNewTokens: 0
+                      topP: 0.95
+                    description: How replies are drawn.
+                    properties:
+                      maxNewTokens:
+                        default: 768
+                        description: A reply is cut at this many tokens.
+                        format: int64
+                        maximum: 32768.0
+                        minimum: 1.0
+                        type: integer
+                      minNewTokens:
+                        default: 0
+                        description: A reply can't stop before this many tokens.
+                        format: int64
+                        maximum: 32768.0
+                        minimum: 0.0
+                        type: integer
+                      temperature:
+                        description: "0 takes the most likely token. Default: 1 in GRPO and with votes, 0 in other evaluations."
+                        format: double
+                        maximum: 10.0
+                        minimum: 0.0
+                        type: number
+                      topP:
+                        default: 0.95
+                        description: Draws only from the most likely tokens that together have this probability.
+                        format: double
+                        maximum: 1.0
+                        minimum: 0.0001
+                        type: number
+                    type: object
+                    x-kubernetes-validations:
+                    - message: minNewTokens must not exceed maxNewTokens
+                      rule: self.minNewTokens <= self.maxNewTokens
+                  seed:
+                    description: "Decides the order of rows, a new adapter's weights and every sample. Default: 0."
+                    format: int64
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                  series:
+                    description: |-
+                      Evaluations with this name in one storage form a trend, and each is compared with the best earlier ones.
+                      Default: none, or in a schedule NAMESPACE/NAME.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  server:
+                    description: Evaluates a model on an OpenAI-compatible server, in place of model.
+                    properties:
+                      concurrency:
+                        description: "The most requests in flight from each rank. Default: 8."
+                        format: int64
+                        maximum: 256.0
+                        minimum: 1.0
+                        type: integer
+                      endpoint:
+                        description: Its base URL, such as http://vllm:8000/v1.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      name:
+                        description: The model's name on that server.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secretRef:
+                        description: "A Secret with the bearer token: OPENAI_API_KEY for a model, REWARD_API_KEY for a custom reward."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      timeoutSeconds:
+                        description: "How long one request may take. Default: 60."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                    required:
+                    - endpoint
+                    - name
+                    type: object
+                  stallSeconds:
+                    description: |-
+                      With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
+                      the last checkpoint. Default: 1800.
+                    format: int64
+                    maximum: 604800.0
+                    minimum: 1.0
+                    type: integer
+                  storage:
+                    description: Where checkpoints and outputs go. Required on a cluster.
+                    properties:
+                      endpoint:
+                        description: "The URL of an S3-compatible server. Default: AWS."
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                      region:
+                        description: "Default: the Secret's or the environment's AWS_REGION, or else us-east-1."
+                        maxLength: 64
+                        type: string
+                      secretRef:
+                        description: "A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Default: the AWS credential chain."
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      uri:
+                        description: >-
+                          s3://BUCKET/PREFIX, or a folder. In a pod, a folder must be on one of
+                          pod.volumes.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path or start with s3://
+                          rule: "!self.contains('://') || self.startsWith('s3://')"
+                    required:
+                    - uri
+                    type: object
+                  suspend:
+                    description: >-
+                      Stops the work and frees its pod. When unset again, training goes on from its
+                      last checkpoint.
+                    type: boolean
+                  templates:
+                    description: Replaces prompts, with Jinja templates.
+                    properties:
+                      captionCot:
+                        description: The same, after describing the clip.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      captionDirect:
+                        description: Asks whether a caption is true of a clip.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      claim:
+                        description: A question and an answer as a caption.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      consistency:
+                        description: >-
+                          Asks the reference model a question, with perception units in place of the
+                          video.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      correct:
+                        description: Asks the writer to take that error out again.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      cot:
+                        description: A question, to be reasoned about first.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      describe:
+                        description: Asks for a description of a clip.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      direct:
+                        description: A question, to be answered at once.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      dpl:
+                        description: A question, to be answered from perception units.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      events:
+                        description: Asks the writer to gather frames' descriptions into events.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      evidence:
+                        description: Asks the teacher for the facts behind a true answer.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      frame:
+                        description: Asks for a description of one frame.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      grade:
+                        description: Asks an evaluation's judge whether an open answer agrees with the true one.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      hallucinate:
+                        description: Asks the writer to put one error into a caption.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      merge:
+                        description: Asks the writer to merge descriptions.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      plain:
+                        description: A question, with nothing added.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      reordering:
+                        description: The question of a reordering row.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      reversal:
+                        description: The question of a reversal row.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      statement:
+                        description: Asks the writer to make a question and an answer into a caption.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      trace:
+                        description: Asks the writer for a trace that goes from events to the answer.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      verify:
+                        description: Asks the verifier whether an open answer is correct.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      visualEvidence:
+                        description: Asks the judge whether a reasoning uses the evidence.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                    type: object
+                  thresholds:
+                    default: []
+                    description: The job fails unless all of these hold.
+                    items:
+                      properties:
+                        max:
+                          description: The highest value that passes.
+                          format: double
+                          type: number
+                        metric:
+                          default: score
+                          description: One of the job's metrics, such as score, mvbench.cot or worseThanBaseline.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        min:
+                          description: The lowest value that passes.
+                          format: double
+                          type: number
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set min or max
+                        rule: has(self.min) || has(self.max)
+                    maxItems: 32
+                    type: array
+                  video:
+                    description: How frames are taken from videos.
+                    properties:
+                      fps:
+                        description: "Frames taken for each second of video; short videos still get 4. Default: 2."
+                        format: double
+                        maximum: 240.0
+                        minimum: 0.001
+                        type: number
+                      maxFrames:
+                        description: "The most frames taken from one video. Default: 16."
+                        format: int64
+                        maximum: 768.0
+                        minimum: 1.0
+                        type: integer
+                      maxPixelsPerFrame:
+                        description: "The largest area of one frame or image. Default: the model's own size."
+                        format: int64
+                        maximum: 67108864.0
+                        minimum: 1.0
+                        type: integer
+                      maxPixelsTotal:
+                        description: "The largest area of all of a video's frames together. Qwen counts a pair of frames once. Default: the model's."
+                        format: int64
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      shuffle:
+                        description: "Shows the frames in a random order under the true times: a control for whether order is used. Default: false."
+                        type: boolean
+                    type: object
+                  votes:
+                    default: 1
+                    description: Draws this many replies to each question, and takes the commonest answer.
+                    format: int64
+                    maximum: 256.0
+                    minimum: 1.0
+                    type: integer
+                  webhook:
+                    description: Is called when a score of the series regresses.
+                    properties:
+                      secretRef:
+                        description: A Secret with the URL, as WEBHOOK_URL.
+                        properties:
+                          name:
+                            description: >-
+                              A Secret in the same namespace. `reelproof run` reads its keys from environment
+                              variables instead.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: Gets a POST with JSON, whose text field suits Slack.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.startsWith('http://') || self.startsWith('https://')
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of url and secretRef
+                      rule: has(self.url) != has(self.secretRef)
+                required:
+                - benchmarks
+                type: object
+                x-kubernetes-validations:
+                - message: votes need sampling.temperature above 0, or all would be the same
+                  rule: >-
+                    self.votes == 1 || !has(self.sampling.temperature) || self.sampling.temperature
+                    > 0.0
+                - message: promote and sampling.minNewTokens don't work with a server
+                  rule: "!has(self.server) || (!has(self.promote) && self.sampling.minNewTokens == 0)"
+                - message: model is not set; set it
+                  rule: has(self.model) || has(self.server)
+                - message: "baseline.model: phase:// works only in a TrainingRun; name the output's URI"
+                  rule: "!has(self.baseline) || !has(self.baseline.model) || !self.baseline.model.startsWith('phase://') || false"
+                - message: "baseline.report: phase:// works only in a TrainingRun; name the output's URI"
+                  rule: "!has(self.baseline) || !has(self.baseline.report) || !self.baseline.report.startsWith('phase://') || false"
+                - message: "benchmarks.uri: phase:// works only in a TrainingRun; name the output's URI"
+                  rule: "!has(self.benchmarks) || self.benchmarks.all(x, !has(x.uri) || !x.uri.startsWith('phase://') || false)"
+                - message: "judge.model: phase:// works only in a TrainingRun; name the output's URI"
+                  rule: "!has(self.judge) || !has(self.judge.model) || !self.judge.model.startsWith('phase://') || false"
+                - message: "model: phase:// works only in a TrainingRun; name the output's URI"
+                  rule: "!has(self.model) || !self.model.startsWith('phase://') || false"
+              timeZone:
+                default: UTC
+                description: An IANA name, such as Europe/Berlin.
+                maxLength: 64
+                minLength: 1
+                type: string
+              webhook:
+                description: Is called when a score regresses.
+                properties:
+                  secretRef:
+                    description: A Secret with the URL, as WEBHOOK_URL.
+                    properties:
+                      name:
+                        description: >-
+                          A Secret in the same namespace. `reelproof run` reads its keys from environment
+                          variables instead.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  url:
+                    description: Gets a POST with JSON, whose text field suits Slack.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with http:// or https://
+                      rule: self.startsWith('http://') || self.startsWith('https://')
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of url and secretRef
+                  rule: has(self.url) != has(self.secretRef)
+            required:
+            - schedule
+            - template
+            type: object
+          status:
+            description: What the operator has seen.
+            properties:
+              conditions:
+                description: |-
+                  Succeeded and Failed, with the reason for the state; and NoLearningSignal, Stalled and Regressed while they
+                  hold. A schedule has Ready, Regressed, EvaluationFailed and Missed.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              headline:
+                description: The main metric, for display.
+                type: string
+              history:
+                description: Recent evaluations, from the newest.
+                items:
+                  properties:
+                    checkpoints:
+                      description: Where a training job's checkpoints are.
+                      type: string
+                    job:
+                      description: The EvalJob's name.
+                      type: string
+                    message:
+                      description: The same in words.
+                      type: string
+                    metrics:
+                      additionalProperties:
+                        format: double
+                        type: number
+                      description: The latest step's metrics, or an evaluation's scores.
+                      type: object
+                    model:
+                      description: The exact commit or checkpoint that was evaluated.
+                      type: string
+                    output:
+                      description: Where the output is, once there is one.
+                      type: string
+                    progress:
+                      description: How far the work has come.
+                      properties:
+                        secondsLeft:
+                          description: An estimate from this attempt's pace.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        step:
+                          description: Steps taken, questions answered, or rows curated.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        total:
+                          description: How many there are in all.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - step
+                      - total
+                      type: object
+                    reason:
+                      description: The reason for that state.
+                      type: string
+                    regression:
+                      description: Which scores are significantly below their best.
+                      type: string
+                    reused:
+                      description: Whether the output was already in storage, so that no work was done.
+                      type: boolean
+                    state:
+                      description: Pending, Running, Suspended, Succeeded or Failed.
+                      enum:
+                      - Pending
+                      - Running
+                      - Suspended
+                      - Succeeded
+                      - Failed
+                      type: string
+                    time:
+                      description: When it was created.
+                      format: date-time
+                      type: string
+                  required:
+                  - job
+                  - message
+                  - reason
+                  - state
+                  - time
+                  type: object
+                type: array
+              lastRequest:
+                description: The last value of the annotation reelproof.io/run-now that was acted on.
+                type: string
+              lastScheduleTime:
+                description: The last time that an evaluation was started for.
+                format: date-time
+                type: string
+              nextScheduleTime:
+                description: The next.
+                format: date-time
+                type: string
+              observedSchedule:
+                description: The schedule and time zone that those times are of.
+                type: string
+              state:
+                description: Pending, Running, Suspended, Succeeded or Failed.
+                enum:
+                - Pending
+                - Running
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+              steps:
+                description: Progress as STEP/TOTAL, for display.
+                type: string
+            type: object
+        required:
+        - spec
+        title: EvalSchedule
         type: object
         x-kubernetes-validations:
         - message: metadata.name must be at most 63 characters

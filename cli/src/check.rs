@@ -6,13 +6,14 @@ use reelproof_worker::Checked;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::local_runs;
 use crate::output::Output;
 use crate::progress::Bar;
 
 /// Checks a manifest with its models and data, and plans each phase's memory. Trains nothing, and fetches no weights.
 #[derive(clap::Args)]
 pub struct Check {
-    /// A YAML file with a TrainingRun or one job.
+    /// A YAML file with a TrainingRun, one job or an EvalSchedule.
     file: PathBuf,
     /// The memory of each GPU that the manifest asks for, such as 40G. The default is what an "80 GB" card leaves free.
     #[arg(long, default_value = "78Gi", value_parser = bytes)]
@@ -47,9 +48,9 @@ fn with_stand_ins(mut job: JobSpec, earlier: &[(String, JobSpec)]) -> JobSpec {
             evaluator.video = Some(evaluator.video.take().unwrap_or_default().or(&trained.video()));
         }
     }
-    for reference in job.references_mut() {
+    job.for_each_reference(|reference| {
         *reference = maker(reference).and_then(|trained| trained.model.clone()).unwrap_or_else(|| reference.clone());
-    }
+    });
     job
 }
 
@@ -65,7 +66,11 @@ impl Check {
         let (mut earlier, mut phases) = (Vec::new(), Vec::new());
         for (name, job) in jobs {
             let (_bar, job) = (Bar::new(&name), with_stand_ins(job, &earlier));
-            phases.push(Phase { checked: reelproof_worker::check(&job, self.gpu_memory), name: name.clone() });
+            let checked = match local_runs::resolve(&job) {
+                Ok(job) => reelproof_worker::check(&job, self.gpu_memory),
+                Err(failure) => Checked { problems: vec![failure], ..Checked::default() },
+            };
+            phases.push(Phase { checked, name: name.clone() });
             earlier.push((name, job));
         }
         let mut problems = phases

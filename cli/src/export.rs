@@ -1,11 +1,10 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use reelproof_feed::{model_failure, precision};
-use reelproof_model::Ops;
+
 use reelproof_spec::{Common, Precision, Reason, Reference};
 use reelproof_store::{Access, Secrets};
-use reelproof_worker::{ModelPin, copy_lineage};
+use reelproof_worker::{ModelPin, export_model};
 use serde_json::json;
 
 use crate::ask::as_in_a_manifest;
@@ -36,15 +35,12 @@ impl Export {
         let access = Access::new(&Common::default(), Secrets::Environment);
         let pin = ModelPin::resolve(&access, &Reference(self.model))?;
         let files = pin.fetch(&access)?;
-        let model = pin.load(&files, Ops::tuned_cpu(reelproof_model::Precision::F32))?.merged().model;
 
         // Written beside its place and then moved in, so that a half-written model is never found there.
         let unwritable = || format!("cannot write {}", out.display());
         std::fs::create_dir_all(&out).with_context(unwritable)?;
         let draft = tempfile::tempdir_in(&out).with_context(unwritable)?;
-        let dtype = self.precision.map(|chosen| Ops::tuned_cpu(precision(Some(chosen))).stored_type());
-        let dtype = model.export(draft.path(), dtype).map_err(model_failure)?;
-        copy_lineage(draft.path(), &files)?;
+        let dtype = export_model(draft.path(), &pin, &files, self.precision)?;
         let mut names =
             draft.path().read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>()?;
         names.sort_by_key(|name| name == "config.json");
@@ -53,8 +49,7 @@ impl Export {
             .try_for_each(|name| std::fs::rename(draft.path().join(name), out.join(name)))
             .with_context(unwritable)?;
         drop(bar);
-        output.print(&json!({"folder": out, "type": dtype.as_str()}), || {
-            format!("{} holds the model, in {}", out.display(), dtype.as_str())
-        })
+        output
+            .print(&json!({"folder": out, "type": dtype}), || format!("{} holds the model, in {dtype}", out.display()))
     }
 }

@@ -5,10 +5,13 @@ mod check;
 mod demo;
 mod export;
 mod frames;
+mod local_runs;
 mod output;
 mod progress;
+mod report;
 mod rows;
 mod run;
+mod score;
 mod worker;
 
 use std::process::ExitCode;
@@ -44,6 +47,8 @@ enum Command {
     Rows(rows::Rows),
     Frames(frames::Frames),
     Ask(ask::Ask),
+    Score(score::Score),
+    Report(report::Report),
     Export(export::Export),
     #[command(hide = true)]
     Worker(worker::Worker),
@@ -59,6 +64,8 @@ fn main() -> ExitCode {
         Command::Frames(frames) => frames.run(output),
         Command::Ask(ask) => ask.run(output),
         Command::Check(check) => check.run(output),
+        Command::Score(score) => score.run(output),
+        Command::Report(report) => report.run(output),
         Command::Export(export) => export.run(output),
         Command::Worker(worker) => worker.run(),
     };

@@ -42,3 +42,7 @@ pub fn table(rows: &[Vec<String>]) -> String {
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
+
+pub fn with_interval(score: f64, [low, high]: [f64; 2]) -> String {
+    format!("{score:.2} ({low:.1} to {high:.1})")
+}

@@ -1,8 +1,7 @@
-use reelproof_data::read_rows;
-use reelproof_spec::{Common, Reference, Source};
+use reelproof_spec::{BenchmarkName, Common, Reference, Source};
 use reelproof_store::{Access, Secrets};
-use reelproof_worker::data_file;
 
+use crate::ask::as_in_a_manifest;
 use crate::output::{Output, print_lines};
 
 /// Prints a data file's rows as training will see them, as JSON Lines. Opens no media.
@@ -10,15 +9,19 @@ use crate::output::{Output, print_lines};
 pub struct Rows {
     /// A path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME/PATH; or a data job's output.
     file: String,
+    /// Reads it as this published benchmark's folder, or one of its files.
+    #[arg(long, default_value = "custom", value_parser = as_in_a_manifest::<BenchmarkName>)]
+    benchmark: BenchmarkName,
 }
 
 impl Rows {
     pub fn run(self, output: Output) -> anyhow::Result<()> {
-        let file = data_file(
-            &Access::new(&Common::default(), Secrets::Environment),
-            &Source { uri: Reference(self.file.clone()), ..Source::default() },
-        )?;
-        let rows = read_rows(&self.file, &file.read(None)?)?;
+        let (access, source) = (
+            Access::new(&Common::default(), Secrets::Environment),
+            Source { uri: Reference(self.file), ..Source::default() },
+        );
+        let found = reelproof_worker::Rows::find(&access, &source, self.benchmark)?;
+        let rows: Vec<_> = found.rows.iter().map(|(_, row)| row).collect();
         match output {
             Output::Json => output.print(&rows, String::new),
             Output::Text => print_lines(rows.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?),

@@ -9,10 +9,11 @@ use reelproof_crds::{
     Attempt, AttemptState, Child, JobStatus, Manifest, Moment, Overview, RunStatus, State, Timestamp, Workload,
     decide_job, decide_run, headline, read_manifest,
 };
-use reelproof_spec::{Failure, JobSpec, Reason, Reference, Storage, to_json};
+use reelproof_spec::{Failure, JobSpec, Order, Outcome, Reason, Reference, Storage, Summary, to_json};
 use reelproof_store::{Cache, Secrets};
 use reelproof_worker::{Host, Site, carry_out};
 
+use crate::local_runs;
 use crate::output::{Output, table};
 use crate::progress::Bar;
 
@@ -21,7 +22,7 @@ const DEFAULT_STORAGE: &str = "reelproof-storage";
 /// Runs the same manifest that `kubectl apply` takes, with no cluster. Run it again to resume.
 #[derive(clap::Args)]
 pub struct Run {
-    /// A YAML file with a TrainingRun or one job.
+    /// A YAML file with a TrainingRun, one job, or an EvalSchedule, which is evaluated once, now.
     file: PathBuf,
     /// A folder or s3://BUCKET/PREFIX, in place of spec.storage. [default: spec.storage, or else reelproof-storage beside the file]
     #[arg(long)]
@@ -32,14 +33,14 @@ impl Run {
     pub fn run(self, output: Output) -> anyhow::Result<()> {
         let Manifest { mut resource, workload } = load(&self.file, self.storage.as_deref())?;
         let stop = crate::stop_flag(false)?;
+        let name = resource["metadata"]["name"].as_str().unwrap_or_default();
         let (status, overview, phases) = match workload {
             Workload::Run(phases) => {
-                let status = run_phases(&phases, &stop);
+                let status = run_phases(name, &phases, &stop);
                 (to_json(&status), status.overview, status.phases)
             }
             Workload::Job(job) => {
-                let name = resource["metadata"]["name"].as_str().unwrap_or_default();
-                let status = run_job(name, &job, &stop);
+                let status = run_job(name, &job, &stop, &|_| {});
                 (to_json(&status), status.overview.clone(), vec![status.as_phase(name)])
             }
         };
@@ -70,12 +71,8 @@ pub fn load(file: &Path, storage: Option<&str>) -> Result<Manifest, Failure> {
         Storage { uri, endpoint: None, region: None, secret_ref: None }
     };
     let (folder, here) = (std::path::absolute(file)?.with_file_name(""), std::env::current_dir()?);
-    let jobs = match &mut manifest.workload {
-        Workload::Run(phases) => phases.iter_mut().map(|(_, job)| job).collect(),
-        Workload::Job(job) => vec![&mut **job],
-    };
-    for job in jobs {
-        job.references_mut().into_iter().for_each(|reference| reference.make_relative_to(&folder));
+    for job in manifest.workload.jobs_mut() {
+        job.for_each_reference(|reference| reference.make_relative_to(&folder));
         let chosen = storage.map(|uri| storage_in(uri, &here)).or(job.common.storage.take());
         job.common.storage = Some(chosen.unwrap_or_else(|| storage_in(DEFAULT_STORAGE, &folder)));
     }
@@ -97,14 +94,23 @@ fn moment() -> Moment {
     Moment { now: Timestamp::now(), generation: None }
 }
 
-pub fn run_phases(phases: &[(String, JobSpec)], stop: &AtomicBool) -> RunStatus {
+pub fn run_phases(run: &str, phases: &[(String, JobSpec)], stop: &AtomicBool) -> RunStatus {
     let (mut status, mut children) = (RunStatus::default(), BTreeMap::new());
     loop {
         let decision = decide_run(phases, &status, &children, moment());
         status = decision.status;
         match decision.apply.into_iter().next() {
             Some((name, spec)) if !stop.load(Ordering::Relaxed) => {
-                let status = run_job(&name, &spec, stop);
+                let record = |own: &JobStatus| {
+                    let mut status = status.clone();
+                    status
+                        .phases
+                        .iter_mut()
+                        .filter(|phase| phase.name == name)
+                        .for_each(|phase| *phase = own.as_phase(&name));
+                    local_runs::record(&spec, run, &status);
+                };
+                let status = run_job(&name, &spec, stop, &record);
                 children.insert(name, Child { spec, status });
             }
             _ => return status,
@@ -112,7 +118,8 @@ pub fn run_phases(phases: &[(String, JobSpec)], stop: &AtomicBool) -> RunStatus 
     }
 }
 
-fn run_job(name: &str, spec: &JobSpec, stop: &AtomicBool) -> JobStatus {
+/// `record` is told of the status whenever there are checkpoints or an output to find.
+fn run_job(name: &str, spec: &JobSpec, stop: &AtomicBool, record: &dyn Fn(&JobStatus)) -> JobStatus {
     let (mut status, mut attempts, started) = (JobStatus::default(), Vec::new(), Instant::now());
     loop {
         let decision = decide_job(spec, &status, &attempts, moment());
@@ -121,6 +128,11 @@ fn run_job(name: &str, spec: &JobSpec, stop: &AtomicBool) -> JobStatus {
                 "{name}: trying again after: {}",
                 decision.status.overview.explanation().unwrap_or_default().1
             );
+        }
+        if decision.status.results != status.results
+            && (decision.status.results.checkpoints.is_some() || decision.status.results.output.is_some())
+        {
+            record(&decision.status);
         }
         status = decision.status;
         if status.overview.state != State::Pending || stop.load(Ordering::Relaxed) {
@@ -138,13 +150,18 @@ fn run_job(name: &str, spec: &JobSpec, stop: &AtomicBool) -> JobStatus {
             on_progress: &|report| bar.show(report),
             stop,
         };
-        attempts =
-            vec![Attempt { number: status.attempt.number, state: AttemptState::Ended(Some(carry_out(&order, host))) }];
+        let summary = match local_runs::resolve(&order.spec) {
+            Err(failure) if order.pins.is_none() => Summary::new(Outcome::Failed(failure), None),
+            resolved => carry_out(&Order { spec: resolved.unwrap_or(order.spec), pins: order.pins }, host),
+        };
+        attempts = vec![Attempt { number: status.attempt.number, state: AttemptState::Ended(Some(summary)) }];
     }
     let Overview { state, headline, conditions, .. } = &status.overview;
     let metric = headline.as_ref().map(|headline| format!(", {headline}")).unwrap_or_default();
     tracing::info!("{name}: {state:?} after {:.0} s{metric}", started.elapsed().as_secs_f64());
-    for condition in conditions.iter().filter(|condition| condition.type_ == "NoLearningSignal") {
+    for condition in
+        conditions.iter().filter(|condition| ["NoLearningSignal", "Regressed"].contains(&condition.type_.as_str()))
+    {
         tracing::warn!("{name}: {}", condition.message);
     }
     status

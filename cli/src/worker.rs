@@ -48,6 +48,8 @@ impl Worker {
             .with_context(|| format!("cannot write {}", self.summary.display()))?;
         match summary.outcome {
             Outcome::Failed(failure) => return Err(failure.into()),
+            // The pod has done its work, and failing would stop the other nodes' pods before they have.
+            Outcome::Rejected { failure, .. } => tracing::warn!("{failure}"),
             Outcome::Prepared { .. } => tracing::info!("the inputs are checked"),
             Outcome::Finished { output } => tracing::info!("the output is at {output}"),
         }

@@ -2,7 +2,7 @@
 
 use reelproof_spec::{Failure, JobSpec, Order, Outcome, Reason, Report, Summary, to_json};
 
-use crate::status::{AttemptRecord, NO_LEARNING_SIGNAL, Results, STALLED, WARNINGS};
+use crate::status::{AttemptRecord, NO_LEARNING_SIGNAL, REGRESSED, Results, STALLED, WARNINGS};
 use crate::{JobStatus, Moment, State};
 
 /// A pod that is always stopped before its next step, as by an overflowing disk, would otherwise go on for ever.
@@ -100,6 +100,8 @@ impl Job<'_> {
             report.no_learning_signal.then_some(NO_SIGNAL),
             self.moment,
         );
+        self.status.overview.set_warning(REGRESSED, report.regression.as_deref(), self.moment);
+        self.status.results.model = report.model;
         if report.progress.step > self.status.attempt.furthest_step {
             self.status.overview.set_warning(STALLED, None, self.moment);
         }
@@ -107,13 +109,19 @@ impl Job<'_> {
     }
 
     fn conclude(&mut self, summary: Option<Summary>) {
-        let Some(Summary { outcome, report }) = summary else {
+        let Some(Summary { outcome, report, checkpoints }) = summary else {
             // Checking the inputs again finds whatever the attempt stored.
             self.status.attempt.pins = None;
             return self.interrupted(Reason::Interrupted.because("the attempt's result was lost"));
         };
         report.into_iter().for_each(|report| self.record(report));
+        self.status.results.checkpoints = checkpoints.or(self.status.results.checkpoints.take());
         match outcome {
+            Outcome::Rejected { output, failure } => {
+                (self.status.results.output, self.status.results.reused) =
+                    (Some(output), self.status.attempt.pins.is_none());
+                self.fail(failure);
+            }
             Outcome::Prepared { pins } => {
                 self.status.attempt.pins = Some(pins);
                 self.next_attempt(0, "Starting", "the inputs are checked; starting the work");

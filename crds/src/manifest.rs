@@ -1,11 +1,14 @@
 //! Reads a resource, from a manifest's text or from the API server, into the jobs that it asks for.
 
-use reelproof_spec::{Failure, JobSpec, Reason, Result, drop_nulls};
+use reelproof_spec::{Failure, JobSpec, Reason, Result, Work, drop_nulls};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::schema::{SWITCHES, schema_of};
-use crate::{GROUP, JOB_KINDS, RUN_KIND, RunSpec, VERSION, definitions, validate};
+use crate::{
+    GROUP, JOB_KINDS, RUN_KIND, RunSpec, SCHEDULE_KIND, ScheduleSpec, Timing, VERSION, definitions, named_runs,
+    validate,
+};
 
 pub enum Workload {
     /// Each phase's name and job.
@@ -49,14 +52,42 @@ pub fn read_manifest(text: &str) -> Result<Manifest> {
         return Err(invalid(format!("{stray}: unknown field; remove it, or indent it under spec")));
     }
     match validate::problems(schema_of(definition), &resource) {
-        problems if problems.is_empty() => {
-            Ok(Manifest { workload: Workload::of(&kind_of(definition), &resource["spec"])?, resource })
-        }
+        problems if problems.is_empty() => Ok(Manifest {
+            workload: Workload::of_resource(&kind_of(definition), &resource["metadata"], &resource["spec"])?,
+            resource,
+        }),
         problems => Err(invalid(problems.join("\n"))),
     }
 }
 
+/// Of an EvalSchedule's spec.
+pub fn timing_of(spec: &Value) -> Result<Timing> {
+    Timing::deserialize(spec).map_err(|error| invalid(format!("spec: {error}")))
+}
+
 impl Workload {
+    /// A schedule gives the job that it creates, in a series named after it.
+    pub fn of_resource(kind: &str, metadata: &Value, spec: &Value) -> Result<Self> {
+        let mut workload = Self::of(kind, spec)?;
+        for job in workload.jobs_mut() {
+            named_runs(job)?;
+            if let (Work::Eval(eval), true) = (&mut job.work, kind == SCHEDULE_KIND.name) {
+                timing_of(spec)?.clock()?;
+                let [namespace, name] =
+                    ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or("default"));
+                eval.series.get_or_insert_with(|| format!("{namespace}/{name}"));
+            }
+        }
+        Ok(workload)
+    }
+
+    pub fn jobs_mut(&mut self) -> Vec<&mut JobSpec> {
+        match self {
+            Self::Run(phases) => phases.iter_mut().map(|(_, job)| job).collect(),
+            Self::Job(job) => vec![job],
+        }
+    }
+
     /// For a spec that has passed its schema.
     pub fn of(kind: &str, spec: &Value) -> Result<Self> {
         Self::refuse_bare_switches(spec)?;
@@ -65,6 +96,9 @@ impl Workload {
         let workload = match JOB_KINDS.into_iter().find(|job| job.name == kind) {
             Some(kind) => kind.read_job(&spec).map(|job| Self::Job(Box::new(job))),
             None if kind == RUN_KIND.name => RunSpec::deserialize(&spec).and_then(|run| run.jobs()).map(Self::Run),
+            None if kind == SCHEDULE_KIND.name => {
+                ScheduleSpec::deserialize(&spec).map(|schedule| Self::Job(Box::new(schedule.job())))
+            }
             None => return Err(invalid(format!("kind: {kind} is not supported"))),
         };
         workload.map_err(|error| invalid(format!("spec: {error}")))

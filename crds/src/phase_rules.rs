@@ -11,7 +11,7 @@ fn references(schema: &Value) -> Vec<Path<'_>> {
     let mut paths = Vec::new();
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let below = match name.as_str() {
-            "model" | "uri" => vec![Vec::new()],
+            "model" | "uri" | "report" => vec![Vec::new()],
             "storage" => continue,
             _ => references(field.get("items").unwrap_or(field)),
         };
@@ -40,12 +40,18 @@ pub fn job_rules(spec: &Value, needs_model: bool) -> Vec<(String, String)> {
         let message = format!("{}: phase:// works only in a TrainingRun; name the output's URI", shown(path));
         (of_each("self", path, &|_| "false".into()), message)
     };
-    let model = needs_model.then(|| ("has(self.model)".into(), "model is not set; set it".into()));
+    let has_model = if spec["properties"]["server"].is_object() {
+        "has(self.model) || has(self.server)"
+    } else {
+        "has(self.model)"
+    };
+    let model = needs_model.then(|| (has_model.into(), "model is not set; set it".into()));
     model.into_iter().chain(references(spec).iter().map(refuse)).collect()
 }
 
 pub fn run_rules() -> Vec<(String, String)> {
-    let everywhere = "has(self.model) || self.phases.all(p, has(p.model) || has(p.curate))";
+    let everywhere =
+        "has(self.model) || self.phases.all(p, has(p.model) || has(p.curate) || (has(p.eval) && has(p.eval.server)))";
     vec![
         (everywhere.into(), "model is not set; set it for the run, or in every phase".into()),
         (
@@ -61,6 +67,7 @@ pub fn phase_rules(phase: &Value) -> Vec<(String, String)> {
     let rule = |path: &Path| {
         let (test, kinds) = match path.last() {
             Some(("uri", _)) => ("has(self[j].curate)", "curate"),
+            Some(("report", _)) => ("has(self[j].eval)", "eval"),
             _ => ("!has(self[j].eval) && !has(self[j].curate)", "sft, grpo or orpo"),
         };
         let earlier = |reference: &str| {

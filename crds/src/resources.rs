@@ -1,12 +1,14 @@
 //! The resources' specs.
 
 use kube::CustomResource;
-use reelproof_spec::{Checkpoint, Common, Curate, Eval, Grpo, JobSpec, Orpo, Training, Work, spec_type, to_json};
+use reelproof_spec::{
+    Checkpoint, Common, Curate, Eval, Grpo, JobSpec, Orpo, Promote, Training, Webhook, Work, spec_type, to_json,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{JobStatus, RunStatus};
+use crate::{JobStatus, RunStatus, ScheduleStatus, Timing};
 
 pub const GROUP: &str = "reelproof.io";
 pub const VERSION: &str = "v1alpha1";
@@ -19,11 +21,13 @@ pub struct Kind {
 }
 
 pub const RUN_KIND: Kind = Kind { name: "TrainingRun", plural: "trainingruns" };
+pub const SCHEDULE_KIND: Kind = Kind { name: "EvalSchedule", plural: "evalschedules" };
+pub const EVAL_KIND: Kind = Kind { name: "EvalJob", plural: "evaljobs" };
 pub const JOB_KINDS: [Kind; 5] = [
     Kind { name: "SFTJob", plural: "sftjobs" },
     Kind { name: "GRPOJob", plural: "grpojobs" },
     Kind { name: "ORPOJob", plural: "orpojobs" },
-    Kind { name: "EvalJob", plural: "evaljobs" },
+    EVAL_KIND,
     Kind { name: "DataJob", plural: "datajobs" },
 ];
 
@@ -65,7 +69,7 @@ spec_type! {
         /// Preference training with ORPO.
         pub orpo: Option<Orpo>,
         /// Evaluation.
-        pub eval: Option<Eval>,
+        pub eval: Option<Box<Eval>>,
         /// One step that makes training data.
         pub curate: Option<Box<Curate>>,
     }
@@ -129,7 +133,30 @@ pub struct EvalSpec {
     #[serde(flatten)]
     common: Common,
     #[serde(flatten)]
-    eval: Eval,
+    eval: Box<Eval>,
+}
+
+/// What to evaluate, and when.
+#[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "reelproof.io", version = "v1alpha1", kind = "EvalSchedule", namespaced, status = "ScheduleStatus")]
+#[kube(doc = "Creates an EvalJob on a cron schedule, and raises Regressed when a score falls below its best.")]
+pub struct ScheduleSpec {
+    #[serde(flatten)]
+    pub timing: Timing,
+    /// Exports the best model so far.
+    promote: Option<Promote>,
+    /// Is called when a score regresses.
+    webhook: Option<Webhook>,
+    /// The spec of each EvalJob. Its references are looked up anew each time.
+    template: EvalSpec,
+}
+
+impl ScheduleSpec {
+    pub(crate) fn job(self) -> JobSpec {
+        let EvalSpec { common, mut eval } = self.template;
+        (eval.promote, eval.webhook) = (self.promote.or(eval.promote), self.webhook.or(eval.webhook));
+        JobSpec { common, checkpoint: None, work: Work::Eval(eval) }
+    }
 }
 
 impl Kind {

@@ -21,15 +21,23 @@ pub struct RunDecision {
     pub delete: Vec<String>,
 }
 
-/// None until every phase that the job names has an output.
-fn with_outputs(job: &JobSpec, earlier: &[(&str, JobStatus)]) -> Option<JobSpec> {
-    let mut job = job.clone();
-    for reference in job.references_mut() {
-        if let Some(phase) = reference.phase() {
-            *reference = Reference(earlier.iter().find(|(name, _)| *name == phase)?.1.results.output.clone()?);
-        }
+/// None until every phase that the job names, and every earlier evaluation that has thresholds, has succeeded.
+fn with_outputs(job: &JobSpec, phases: &[(String, JobSpec)], earlier: &[(&str, JobStatus)]) -> Option<JobSpec> {
+    let succeeded = |status: &JobStatus| status.overview.state == State::Succeeded;
+    let is_gate = |job: &JobSpec| job.work.eval().is_some_and(|eval| !eval.thresholds.is_empty());
+    if phases.iter().zip(earlier).any(|((_, job), (_, status))| is_gate(job) && !succeeded(status)) {
+        return None;
     }
-    Some(job)
+    let mut job = job.clone();
+    let output = |phase: &str| {
+        earlier.iter().find(|(name, status)| *name == phase && succeeded(status))?.1.results.output.clone()
+    };
+    let change = |reference: &mut Reference| {
+        *reference =
+            reference.phase().map_or(Some(reference.clone()), |phase| output(phase).map(Reference)).ok_or(())?;
+        Ok::<_, ()>(())
+    };
+    job.change_references(change).ok().map(|()| job)
 }
 
 pub fn decide_run(
@@ -41,7 +49,7 @@ pub fn decide_run(
     let (mut statuses, mut ready, mut apply) = (Vec::new(), Vec::new(), Vec::new());
     for (name, job) in phases {
         let mut status = JobStatus::default();
-        if let Some(job) = with_outputs(job, &statuses) {
+        if let Some(job) = with_outputs(job, phases, &statuses) {
             let child = children.get(name);
             // A status that is about an older spec says nothing about this one.
             if let Some(child) = child.filter(|child| child.status.attempt.spec_hash == spec_hash(&job)) {

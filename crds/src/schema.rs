@@ -3,9 +3,9 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::RUN_KIND;
 use crate::phase_rules::{job_rules, phase_rules, run_rules};
-use crate::resources::{DataJob, EvalJob, GRPOJob, ORPOJob, SFTJob, TrainingRun};
+use crate::resources::{DataJob, EvalJob, EvalSchedule, GRPOJob, ORPOJob, SFTJob, TrainingRun};
+use crate::{RUN_KIND, SCHEDULE_KIND};
 
 /// Settings that are off unless named. A bare `length:` is kept as null, so that it can be refused and not just vanish.
 pub const SWITCHES: [&str; 9] = [
@@ -21,10 +21,18 @@ pub const SWITCHES: [&str; 9] = [
 ];
 
 pub fn definitions() -> Vec<Value> {
-    [TrainingRun::crd(), SFTJob::crd(), GRPOJob::crd(), ORPOJob::crd(), EvalJob::crd(), DataJob::crd()]
-        .iter()
-        .map(|derived| finish(json!(derived)))
-        .collect()
+    [
+        TrainingRun::crd(),
+        SFTJob::crd(),
+        GRPOJob::crd(),
+        ORPOJob::crd(),
+        EvalJob::crd(),
+        DataJob::crd(),
+        EvalSchedule::crd(),
+    ]
+    .iter()
+    .map(|derived| finish(json!(derived)))
+    .collect()
 }
 
 pub fn schema_of(definition: &Value) -> &Value {
@@ -35,7 +43,8 @@ fn finish(mut definition: Value) -> Value {
     let kind = definition["spec"]["names"]["kind"].as_str().unwrap_or_default().to_owned();
     definition["spec"]["names"]["categories"] = json!(["reelproof"]);
     let version = &mut definition["spec"]["versions"][0];
-    version["additionalPrinterColumns"] = columns(kind == RUN_KIND.name);
+    version["additionalPrinterColumns"] =
+        if kind == SCHEDULE_KIND.name { schedule_columns() } else { columns(kind == RUN_KIND.name) };
     let schema = &mut version["schema"]["openAPIV3Schema"];
     tidy(&mut schema["properties"]["spec"], "spec", true);
     tidy(&mut schema["properties"]["status"], "status", false);
@@ -48,6 +57,7 @@ fn finish(mut definition: Value) -> Value {
         add_rules(&mut spec["properties"]["phases"], rules);
         add_rules(spec, run_rules());
     } else {
+        let spec = if kind == SCHEDULE_KIND.name { &mut spec["properties"]["template"] } else { spec };
         let rules = job_rules(spec, kind != "DataJob");
         add_rules(spec, rules);
     }
@@ -55,14 +65,35 @@ fn finish(mut definition: Value) -> Value {
     definition
 }
 
+fn column(name: &str, path: &str) -> Value {
+    json!({"name": name, "type": "string", "jsonPath": path})
+}
+
+fn age() -> Value {
+    json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
+}
+
+fn schedule_columns() -> Value {
+    let condition = |name: &str, kind: &str| column(name, &format!(".status.conditions[?(@.type==\"{kind}\")].status"));
+    json!([
+        column("State", ".status.state"),
+        column("Schedule", ".spec.schedule"),
+        column("Metric", ".status.headline"),
+        condition("Regressed", "Regressed"),
+        condition("Failed", "EvaluationFailed"),
+        condition("Missed", "Missed"),
+        column("Next", ".status.nextScheduleTime"),
+        age(),
+    ])
+}
+
 fn columns(with_phase: bool) -> Value {
-    let column = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
     let mut columns = vec![column("State", ".status.state")];
     columns.extend(with_phase.then(|| column("Phase", ".status.phase")));
     columns.extend([
         column("Progress", ".status.steps"),
         column("Metric", ".status.headline"),
-        json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
+        age(),
         json!({"name": "Message", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Succeeded\")].message"}),
     ]);
     columns.into()

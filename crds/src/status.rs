@@ -15,7 +15,8 @@ pub struct Warning {
 
 pub const NO_LEARNING_SIGNAL: Warning = Warning { kind: "NoLearningSignal", reason: "EqualRewards" };
 pub const STALLED: Warning = Warning { kind: "Stalled", reason: "Stalled" };
-pub const WARNINGS: [Warning; 2] = [NO_LEARNING_SIGNAL, STALLED];
+pub const REGRESSED: Warning = Warning { kind: "Regressed", reason: "Regressed" };
+pub const WARNINGS: [Warning; 3] = [NO_LEARNING_SIGNAL, STALLED, REGRESSED];
 
 spec_type! {
     #[derive(Default)]
@@ -54,7 +55,8 @@ spec_type! {
     pub struct Overview {
         /// Pending, Running, Suspended, Succeeded or Failed.
         pub state: State,
-        /// Succeeded and Failed, with the reason for the state; and NoLearningSignal and Stalled while they hold.
+        /// Succeeded and Failed, with the reason for the state; and NoLearningSignal, Stalled and Regressed while they
+        /// hold. A schedule has Ready, Regressed, EvaluationFailed and Missed.
         pub conditions: Vec<Condition>,
         /// Progress as STEP/TOTAL, for display.
         pub steps: Option<String>,
@@ -73,6 +75,10 @@ spec_type! {
         pub output: Option<String>,
         /// Whether the output was already in storage, so that no work was done.
         pub reused: bool,
+        /// Where a training job's checkpoints are.
+        pub checkpoints: Option<String>,
+        /// The exact commit or checkpoint that was evaluated.
+        pub model: Option<String>,
     }
 
     #[derive(Default)]
@@ -159,7 +165,7 @@ impl Overview {
     }
 
     /// The time changes only with the truth value, so an unchanged status compares equal and isn't written.
-    fn set_condition(&mut self, kind: &str, holds: bool, reason: &str, message: &str, moment: Moment) {
+    pub(crate) fn set_condition(&mut self, kind: &str, holds: bool, reason: &str, message: &str, moment: Moment) {
         let status = if holds { "True" } else { "False" };
         let since = self.condition(kind).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
         let whole_seconds = Timestamp::from_second(moment.now.as_second()).unwrap_or(moment.now);

@@ -56,7 +56,7 @@ spec:
     - name: traces
       curate:
         data:
-          - {uri: s3://ml/nextqa/train.jsonl, mediaRoot: s3://ml/nextqa/videos, limit: 12000}
+          - {uri: s3://ml/nextqa/train.csv, mediaRoot: s3://ml/nextqa/videos, limit: 12000}
           - {<<: *activities, limit: 6000}
         coldStart:
           writer: *writer
@@ -96,5 +96,10 @@ spec:
       model: phase://grpo
       video: {maxFrames: 64, maxPixelsTotal: 4704000}
       eval:
-        benchmarks: [{name: custom, uri: s3://ml/dpl/held-out.jsonl}]
+        benchmarks:
+          - {name: video-holmes, uri: s3://ml/benchmarks/Video-Holmes}
+          - {name: mmvu, uri: s3://ml/benchmarks/MMVU, subset: multiple-choice}
+          - {name: vcr-bench, uri: s3://ml/benchmarks/VCR-Bench}
+          - {name: video-tt, uri: s3://ml/benchmarks/Video-TT}
+          - {name: tvg-bench, uri: s3://ml/benchmarks/TVG-Bench}
         prompts: [dpl]

@@ -52,6 +52,17 @@ spec:
       resources: {gpus: 1}
       video: {maxFrames: 32, maxPixelsPerFrame: 200704}
       eval:
-        benchmarks: [{name: custom, uri: s3://ml/video-r1/Evaluation/eval_mvbench.json, mediaRoot: s3://ml/video-r1}]
+        benchmarks:
+          - {name: mvbench, uri: s3://ml/benchmarks/MVBench}
+          - {name: video-mme, uri: s3://ml/benchmarks/Video-MME}
+          - {name: videommmu, uri: s3://ml/benchmarks/VideoMMMU}
+          - {name: mmvu, uri: s3://ml/benchmarks/MMVU, subset: multiple-choice}
+          - {name: videohallucer, uri: s3://ml/benchmarks/VideoHallucer}
+          - {name: eventhallusion, uri: s3://ml/benchmarks/EventHallusion}
+          - {name: vsi-bench, uri: s3://ml/benchmarks/VSI-Bench, metric: videoR1}
+          - {name: tempcompass, uri: s3://ml/benchmarks/TempCompass}
+          - {name: tvbench, uri: s3://ml/benchmarks/TVBench}
+          - {name: vinoground, uri: s3://ml/benchmarks/Vinoground, video: {fps: 4}}
+        baseline: {model: hf://Qwen/Qwen2.5-VL-7B-Instruct}
         sampling: {temperature: 0.01}
         prompts: [cot, direct]

@@ -8,7 +8,7 @@ use reelproof_crds::{Kind, short_name};
 use reelproof_spec::{LEADER_VARIABLE, ORDER_VARIABLE, Order, PROGRESS_PORT, RENDEZVOUS_PORT, SECRETS_FOLDER, to_json};
 use serde_json::{Value, json};
 
-use crate::cluster::{PHASE_LABEL, RUN_LABEL, owner};
+use crate::cluster::{PHASE_LABEL, RUN_LABEL, SCHEDULE_LABEL, owner};
 
 pub const KIND_LABEL: &str = "reelproof.io/kind";
 pub const NAME_LABEL: &str = "reelproof.io/job";
@@ -60,6 +60,7 @@ pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image
         STAGE_LABEL: if order.pins.is_some() { "work" } else { "prepare" },
         RUN_LABEL: object.labels().get(RUN_LABEL),
         PHASE_LABEL: object.labels().get(PHASE_LABEL),
+        SCHEDULE_LABEL: object.labels().get(SCHEDULE_LABEL),
     });
     let container = json!({
         "name": CONTAINER,

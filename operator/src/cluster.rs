@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, OwnerReference};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use kube::runtime::controller::Action;
 use kube::runtime::events::{Event, EventType, Recorder};
@@ -20,6 +20,8 @@ use crate::attempt::Images;
 
 pub const RUN_LABEL: &str = "reelproof.io/run";
 pub const PHASE_LABEL: &str = "reelproof.io/phase";
+
+pub const SCHEDULE_LABEL: &str = "reelproof.io/schedule";
 
 pub struct Cluster {
     pub client: Client,
@@ -70,11 +72,8 @@ pub fn workload(kind: Kind, object: &DynamicObject) -> Result<Workload, Failure>
     let applied = object.annotations().get("kubectl.kubernetes.io/last-applied-configuration");
     let applied: Value = applied.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     Workload::refuse_bare_switches(&applied["spec"])?;
-    let workload = Workload::of(kind.name, &object.data["spec"])?;
-    match &workload {
-        Workload::Job(job) => check_storage(job)?,
-        Workload::Run(phases) => phases.iter().try_for_each(|(_, job)| check_storage(job))?,
-    }
+    let mut workload = Workload::of_resource(kind.name, &to_json(&object.metadata), &object.data["spec"])?;
+    workload.jobs_mut().into_iter().try_for_each(|job| check_storage(job))?;
     Ok(workload)
 }
 
@@ -84,9 +83,12 @@ fn check_storage(job: &JobSpec) -> Result<(), Failure> {
     let on_a_volume = |path: &str| {
         !path.contains("..") && volumes.clone().any(|volume| std::path::Path::new(path).starts_with(&volume.mount_path))
     };
-    match &job.common.storage {
-        Some(storage) if !storage.uri.is_path() || on_a_volume(&storage.uri.0) => Ok(()),
-        _ => Err(Reason::InvalidSpec.because("spec.storage: a cluster needs storage that outlasts a pod; set storage.uri to s3://BUCKET/PREFIX, or to a folder on one of pod.volumes")),
+    let storage = ("storage.uri", job.common.storage.as_ref().map(|storage| &storage.uri));
+    let promoted =
+        job.work.eval().and_then(|eval| eval.promote.as_ref()).map(|promote| ("promote.to", Some(&promote.to)));
+    match [storage].into_iter().chain(promoted).find(|(_, uri)| uri.is_none_or(|uri| uri.is_path() && !on_a_volume(&uri.0))) {
+        Some((field, _)) => Err(Reason::InvalidSpec.because(format!("spec.{field}: a cluster needs storage that outlasts a pod; set it to s3://BUCKET/PREFIX, or to a folder on one of pod.volumes"))),
+        None => Ok(()),
     }
 }
 
@@ -123,16 +125,22 @@ impl Cluster {
 
         let (old, new): (Overview, Overview) = (status_of(object), status_of(&updated));
         let explained = new.explanation().filter(|&explanation| old.explanation() != Some(explanation));
-        let raised = new
-            .conditions
-            .iter()
-            .filter(|condition| condition.status == "True" && old.condition(&condition.type_).is_none());
-        let raised = raised.filter(|condition| !["Succeeded", "Failed"].contains(&condition.type_.as_str()));
-        for (reason, message) in
-            explained.into_iter().chain(raised.map(|condition| (condition.reason.as_str(), condition.message.as_str())))
+        let is_news = |condition: &&Condition| {
+            old.condition(&condition.type_).is_none_or(|old| old.status != "True" || old.message != condition.message)
+        };
+        let raised = new.conditions.iter().filter(|condition| condition.status == "True").filter(is_news);
+        let raised = raised.filter(|condition| !["Succeeded", "Failed", "Ready"].contains(&condition.type_.as_str()));
+        let explained = explained.map(|(reason, message)| {
+            (
+                reason,
+                message,
+                new.state == State::Failed || ["Waiting", "Retrying", "Interrupted", "Stalled"].contains(&reason),
+            )
+        });
+        for (reason, message, trouble) in explained
+            .into_iter()
+            .chain(raised.map(|condition| (condition.reason.as_str(), condition.message.as_str(), true)))
         {
-            let trouble = new.state == State::Failed
-                || ["Waiting", "Retrying", "Interrupted", "Stalled", "EqualRewards"].contains(&reason);
             let event = Event {
                 type_: if trouble { EventType::Warning } else { EventType::Normal },
                 reason: reason.into(),

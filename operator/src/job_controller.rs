@@ -1,5 +1,6 @@
 //! Runs a job resource of any kind, as one `batch/v1` Job for each attempt.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,10 @@ use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{Controller, watcher};
 use kube::{Api, ResourceExt};
-use reelproof_crds::{Attempt, AttemptState, JobStatus, Kind, State, Timestamp, Workload, decide_job};
+use reelproof_crds::{
+    Attempt, AttemptState, JobStatus, Kind, RUN_KIND, RunStatus, State, Timestamp, Workload, decide_job, named_runs,
+    with_runs,
+};
 use reelproof_spec::{Order, PROGRESS_PORT, Report};
 
 use crate::attempt::{self, ATTEMPT_LABEL, KIND_LABEL, NAME_LABEL};
@@ -57,12 +61,25 @@ async fn reconcile(kind: Kind, object: Arc<DynamicObject>, cluster: Arc<Cluster>
 
     // An attempt's number is stored before its Job is made, so no Job exists that the status doesn't know.
     if let Some(order) = decision.start.filter(|_| decision.status.attempt == status.attempt) {
-        match namespace.start(kind, &object, status.attempt.number, &order).await {
-            Err(kube::Error::Api(refusal)) => {
-                decision.status.overview = status.overview;
-                decision.status.overview.set_state(State::Pending, "Waiting", &refusal.message, moment);
-            }
-            other => other?,
+        let obstacle = match with_runs(&order.spec, &namespace.runs_named_by(&object, &order).await?) {
+            Err(awaited) if order.pins.is_none() => Some(awaited),
+            // The pins hold what the references stood for.
+            resolved => match namespace
+                .start(
+                    kind,
+                    &object,
+                    status.attempt.number,
+                    &Order { spec: resolved.unwrap_or(order.spec), pins: order.pins },
+                )
+                .await
+            {
+                Err(kube::Error::Api(refusal)) => Some(refusal.message),
+                other => other.map(|()| None)?,
+            },
+        };
+        if let Some(obstacle) = obstacle {
+            decision.status.overview = status.overview;
+            decision.status.overview.set_state(State::Pending, "Waiting", &obstacle, moment);
         }
     }
     cluster.write_status(kind, &object, &decision.status).await?;
@@ -84,6 +101,15 @@ struct Namespace<'a> {
 impl Namespace<'_> {
     fn api<K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(&self) -> Api<K> {
         Api::namespaced(self.cluster.client.clone(), &self.name)
+    }
+
+    async fn runs_named_by(&self, object: &DynamicObject, order: &Order) -> kube::Result<BTreeMap<String, RunStatus>> {
+        let mut runs = BTreeMap::new();
+        for name in named_runs(&order.spec).unwrap_or_default() {
+            let run = self.cluster.beside(object, RUN_KIND).get_opt(&name).await?;
+            runs.extend(run.map(|run| (name, status_of(&run))));
+        }
+        Ok(runs)
     }
 
     async fn start(&self, kind: Kind, object: &DynamicObject, number: u32, order: &Order) -> kube::Result<()> {

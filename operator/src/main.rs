@@ -6,13 +6,14 @@ mod install;
 mod job_controller;
 mod observe;
 mod run_controller;
+mod schedule_controller;
 
 use std::sync::Arc;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 use kube::api::ListParams;
-use reelproof_crds::{JOB_KINDS, RUN_KIND};
+use reelproof_crds::{JOB_KINDS, RUN_KIND, SCHEDULE_KIND};
 
 use crate::attempt::Images;
 use crate::cluster::Cluster;
@@ -54,12 +55,12 @@ async fn operate(images: Images) -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let client = kube::Client::try_default().await.context("cannot find a cluster; set KUBECONFIG, or run in a pod")?;
     let cluster = Arc::new(Cluster::new(client, images)?);
-    for kind in JOB_KINDS.into_iter().chain([RUN_KIND]) {
+    for kind in JOB_KINDS.into_iter().chain([RUN_KIND, SCHEDULE_KIND]) {
         let remedy = || format!("cannot list {}; apply manifests/install.yaml for the CRDs and RBAC", kind.plural);
         cluster.everywhere(kind).list(&ListParams::default().limit(1)).await.with_context(remedy)?;
     }
     tracing::info!("watching all namespaces");
     let jobs = futures::future::join_all(JOB_KINDS.map(|kind| job_controller::control(cluster.clone(), kind)));
-    tokio::join!(jobs, run_controller::control(cluster.clone()));
+    tokio::join!(jobs, run_controller::control(cluster.clone()), schedule_controller::control(cluster.clone()));
     Ok(())
 }

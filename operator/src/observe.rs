@@ -9,7 +9,7 @@ use reelproof_spec::{Failure, Outcome, Reason, Summary};
 use crate::attempt::CONTAINER;
 
 fn ended(failure: Failure) -> AttemptState {
-    AttemptState::Ended(Some(Summary { outcome: Outcome::Failed(failure), report: None }))
+    AttemptState::Ended(Some(Summary::new(Outcome::Failed(failure), None)))
 }
 
 fn condition<'a>(pod: Option<&'a Pod>, kind: &str, status: &str) -> Option<&'a PodCondition> {
@@ -92,7 +92,9 @@ fn after_exit(exit: &ContainerStateTerminated, disruption: Option<String>) -> At
     let said = exit.message.as_deref().unwrap_or_default();
     let summary = serde_json::from_str::<Summary>(said).ok();
     let failure = match (summary.as_ref().map(|summary| &summary.outcome), disruption) {
-        (Some(Outcome::Prepared { .. } | Outcome::Finished { .. }), _) => return AttemptState::Ended(summary),
+        (Some(Outcome::Prepared { .. } | Outcome::Finished { .. } | Outcome::Rejected { .. }), _) => {
+            return AttemptState::Ended(summary);
+        }
         (None, _) if exit.exit_code == 0 => return AttemptState::Ended(None),
         // When one pod fails the Job stops the others, which may have had the cause from it by then.
         (Some(Outcome::Failed(failure)), _) if failure.reason == Reason::Stalled => failure.clone(),
@@ -113,10 +115,7 @@ fn after_exit(exit: &ContainerStateTerminated, disruption: Option<String>) -> At
             ))
         }
     };
-    AttemptState::Ended(Some(Summary {
-        outcome: Outcome::Failed(failure),
-        report: summary.and_then(|summary| summary.report),
-    }))
+    AttemptState::Ended(Some(Summary::new(Outcome::Failed(failure), summary.and_then(|summary| summary.report))))
 }
 
 #[cfg(test)]

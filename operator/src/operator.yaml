@@ -13,13 +13,14 @@ kind: ClusterRole
 metadata: {name: reelproof-operator}
 rules:
   - apiGroups: [reelproof.io]
-    resources: [trainingruns]
+    resources: [trainingruns, evalschedules]
     verbs: [get, list, watch]
   - apiGroups: [reelproof.io]
     resources: [sftjobs, grpojobs, orpojobs, evaljobs, datajobs]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [reelproof.io]
-    resources: [trainingruns/status, sftjobs/status, grpojobs/status, orpojobs/status, evaljobs/status, datajobs/status]
+    resources:
+      [trainingruns/status, evalschedules/status, sftjobs/status, grpojobs/status, orpojobs/status, evaljobs/status, datajobs/status]
     verbs: [update]
   - apiGroups: [batch]
     resources: [jobs]

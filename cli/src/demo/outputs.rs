@@ -47,7 +47,9 @@ impl Phase<'_> {
         let predictions =
             serde_json::Deserializer::from_slice(&predictions).into_iter().collect::<Result<Vec<Value>, _>>()?;
         let pair = |prediction: &Value| {
-            let row = rows.iter().find(|row| prediction["benchmark"] == 0 && prediction["row"] == row.position.row)?;
+            let row = rows.iter().find(|row| {
+                prediction["benchmark"] == predictions[0]["benchmark"] && prediction["row"] == row.position.row
+            })?;
             Some((row.clone(), prediction["output"].as_str()?.to_owned()))
         };
         Ok(predictions.iter().filter_map(pair).collect())

@@ -24,7 +24,7 @@ fn a_model_learns_its_rows_and_the_evaluation_and_ask_show_it() {
     );
     let report: Value = serde_json::from_str(&ran.text(1, "report.json")).unwrap();
     assert_eq!(
-        (&report["benchmarks"][1]["scores"][0]["score"], &report["protocol"]["video"]["maxFrames"]),
+        (&report["benchmarks"][1]["scores"][0]["score"], &report["benchmarks"][1]["video"]["maxFrames"]),
         (&json!(25.0), &json!(4))
     );
     assert_eq!(ran.text(1, "predictions.jsonl").lines().count(), 18);

@@ -34,14 +34,14 @@ fn direct_and_reasoning_pairs_train_one_judge_whose_measures_add_up() {
     let last = |name: &str| *ran.series(0, name).last().unwrap();
     assert!(last("pairAccuracy") == 1.0 && last("margin") > ran.series(0, "margin")[0] + 0.5, "{}", last("margin"));
     for (index, prompt) in ["direct", "cot"].into_iter().enumerate() {
-        let mut measures = ran.report(1)["benchmarks"][0]["scores"][index]["judging"].take();
+        let mut measures = ran.report(1)["benchmarks"][0]["scores"][index]["metrics"].take();
         let margin = measures["rewardMargin"].take().as_f64().unwrap();
-        let expected = json!({"trueAccuracy": 75.0, "falseAccuracy": 50.0, "bias": 25.0, "pairedAccuracy": 25.0, "rewardMargin": null});
+        let expected = json!({"accuracy": 62.5, "trueAccuracy": 75.0, "falseAccuracy": 50.0, "bias": 25.0, "pairedAccuracy": 25.0, "rewardMargin": null});
         assert!(measures == expected && (20.0..=25.0).contains(&margin), "{prompt}: {measures} {margin}");
     }
     assert_eq!(ran.phase(1)["metrics"]["pairedAccuracy"], 25.0);
     assert_eq!(ran.lines(1, "predictions.jsonl")[1]["output"], "<think>x</think>\n<answer>Yes</answer>");
-    assert!(ran.text(1, "report.html").contains("Pairs with both right<td class=\"number\">25.0%"));
+    assert!(ran.text(1, "report.html").contains("pairedAccuracy <b>25.0</b>"));
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn a_stopped_run_resumes_to_the_same_weights() {
             let newest = project.checkpoints().pop().unwrap();
             let manifest: Value = serde_json::from_slice(&std::fs::read(&newest).unwrap()).unwrap();
             std::fs::write(
-                newest.with_file_name(manifest["attempt"].as_str().unwrap()).join("rank-0000.safetensors"),
+                newest.with_file_name(manifest["attempt"].as_str().unwrap()).join("rank-0000-weights.safetensors"),
                 "damaged",
             )
             .unwrap();

@@ -198,3 +198,33 @@ impl Ran {
         serde_json::from_str(&self.text(phase, "report.json")).unwrap()
     }
 }
+
+pub fn eval(more: Value) -> Value {
+    let base = json!({"benchmarks": [{"name": "custom", "uri": "quiz.json"}], "prompts": ["plain"], "sampling": {"maxNewTokens": 4}});
+    json!({"name": "eval", "eval": with(base, more)})
+}
+
+impl Project {
+    /// Writes `quiz.json`: a question on each of `clips` videos, whose answer is always A.
+    pub fn write_quiz(&self, clips: usize) {
+        let row = |index: usize| {
+            let clip = format!("{index}.mkv");
+            std::fs::copy(self.path("first.mkv"), self.path(&clip)).unwrap();
+            let category = ["even", "odd"][index % 2];
+            json!({"id": index, "media": clip, "question": format!("Q{index}?"), "options": ["x", "y"], "answer": "A", "category": category})
+        };
+        self.write("quiz.json", Value::from_iter((0..clips).map(row)));
+    }
+
+    /// A phase that teaches the tiny model to give one answer to the whole quiz.
+    pub fn teach(&self, answer: &str) -> Value {
+        let rows = std::fs::read_to_string(self.path("quiz.json")).unwrap();
+        self.write(&format!("{answer}.json"), rows.replace(r#""answer":"A""#, &format!(r#""answer":"{answer}""#)));
+        let settings = json!({"data": [{"uri": format!("{answer}.json")}], "prompt": "plain", "steps": 40, "batchSize": 2, "tuning": {"full": {}}});
+        with(sft(settings), json!({"name": answer.to_lowercase()}))
+    }
+
+    pub fn ran(&self, arguments: &[&str]) -> Ran {
+        self.command(arguments).output().unwrap().into()
+    }
+}

@@ -5,8 +5,8 @@ use crate::{Pod, Reference, Resources, Templates, spec_type};
 spec_type! {
     #[derive(Default)]
     pub struct Common {
-        /// The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, or phase://NAME.
-        /// It may be a LoRA adapter, which names its own base.
+        /// The model to start from: hf://OWNER/NAME[@REVISION], s3://BUCKET/PREFIX, a folder, phase://NAME or
+        /// run://RUN/PHASE[?checkpoint=latest|best|STEP]. It may be a LoRA adapter, which names its own base.
         pub model: Option<Reference>,
         /// Where checkpoints and outputs go. Required on a cluster.
         pub storage: Option<Storage>,

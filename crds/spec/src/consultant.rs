@@ -47,12 +47,14 @@ pub enum Role {
     Writer,
     Captioner,
     Describer(usize),
+    /// The model under test.
+    Server,
 }
 
 impl Role {
     /// Whether it is shown a row's media.
     pub fn watches(self) -> bool {
-        matches!(self, Self::Evaluator | Self::Teacher | Self::Captioner | Self::Describer(_))
+        matches!(self, Self::Evaluator | Self::Teacher | Self::Captioner | Self::Describer(_) | Self::Server)
     }
 }
 

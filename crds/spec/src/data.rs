@@ -8,8 +8,8 @@ spec_type! {
         /// A data file: a path, s3://BUCKET/KEY or hf://datasets/OWNER/NAME[@REVISION]/PATH. Or a data job's output,
         /// such as phase://NAME.
         #[schemars(extend("x-kubernetes-validations" = [{
-            "rule": "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://')",
-            "message": "must be a path, or start with s3://, hf://datasets/ or phase://",
+            "rule": "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')",
+            "message": "must be a path, or start with s3://, hf://datasets/, phase:// or run://",
         }]))]
         pub uri: Reference,
         /// The folder that media paths are relative to. Default: the data file's.
@@ -51,7 +51,7 @@ spec_type! {
         "message": "minNewTokens must not exceed maxNewTokens",
     }]))]
     pub struct Sampling {
-        /// 0 takes the most likely token. Default: 1 in GRPO, 0 in an evaluation.
+        /// 0 takes the most likely token. Default: 1 in GRPO and with votes, 0 in other evaluations.
         #[schemars(range(min = 0, max = 10))]
         pub temperature: Option<f64>,
         /// Draws only from the most likely tokens that together have this probability.

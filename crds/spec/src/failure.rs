@@ -12,6 +12,7 @@ pub enum Reason {
     InputChanged,
     AccessDenied,
     NotFinite,
+    ThresholdMissed,
     GpuUnavailable,
     InsufficientMemory,
     FfmpegMissing,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Checkpoint, Common, Consultant, Curate, CustomReward, Eval, Grpo, Orpo, Reference, Role, Seat, Source, Training,
+    Video,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,7 +22,7 @@ pub enum Work {
     Sft(Training),
     Grpo(Box<Grpo>),
     Orpo(Orpo),
-    Eval(Eval),
+    Eval(Box<Eval>),
     Curate(Box<Curate>),
 }
 
@@ -53,6 +54,10 @@ impl Work {
         }
     }
 
+    pub fn eval(&self) -> Option<&Eval> {
+        if let Self::Eval(eval) = self { Some(eval) } else { None }
+    }
+
     pub fn tunes_fully(&self) -> bool {
         self.training().is_some_and(|training| training.tuning.full.is_some())
     }
@@ -71,7 +76,9 @@ impl Work {
             Self::Sft(training) | Self::Orpo(Orpo { training, .. }) => (training, Vec::new()),
             Self::Grpo(grpo) => (&mut grpo.training, grpo.rewards.seats()),
             Self::Eval(eval) => {
-                return (eval.benchmarks.iter_mut().map(|benchmark| &mut benchmark.source).collect(), Vec::new());
+                let Eval { benchmarks, judge, .. } = &mut **eval;
+                let seats = Vec::from_iter(judge.as_mut().map(|judge| (Role::Judge, Some(judge))));
+                return (benchmarks.iter_mut().map(|benchmark| &mut benchmark.source).collect(), seats);
             }
             Self::Curate(curate) => return curate.inputs_mut(),
         };
@@ -94,13 +101,36 @@ impl JobSpec {
             .collect()
     }
 
-    pub fn references_mut(&mut self) -> Vec<&mut Reference> {
+    /// A data job runs its model only in a consultant's role, and an evaluation of a server has none.
+    pub fn runs_own_model(&self) -> bool {
+        !matches!(self.work, Work::Curate(_)) && self.work.eval().is_none_or(|eval| eval.server.is_none())
+    }
+
+    /// Every setting of frames that its own model is shown.
+    pub fn videos(&self) -> Vec<Video> {
+        let of_passes = |eval: &Eval| eval.passes(&self.common).into_iter().map(|pass| pass.video).collect();
+        self.work.eval().map_or_else(|| vec![self.common.video()], of_passes)
+    }
+
+    /// Replaces each reference. Stops at the first that `change` refuses.
+    pub fn change_references<E>(&mut self, mut change: impl FnMut(&mut Reference) -> Result<(), E>) -> Result<(), E> {
+        if let Work::Eval(eval) = &mut self.work {
+            let baseline = eval.baseline.iter_mut().flat_map(|it| it.model.iter_mut().chain(&mut it.report));
+            baseline.chain(eval.promote.as_mut().map(|promote| &mut promote.to)).try_for_each(&mut change)?;
+        }
         let (sources, seats) = self.work.inputs_mut();
         let data =
             sources.into_iter().flat_map(|source| std::iter::once(&mut source.uri).chain(&mut source.media_root));
         let storage = self.common.storage.as_mut().map(|storage| &mut storage.uri);
         let consulted = seats.into_iter().filter_map(|(_, consultant)| consultant?.model.as_mut());
-        data.chain(storage).chain(&mut self.common.model).chain(consulted).collect()
+        data.chain(storage).chain(&mut self.common.model).chain(consulted).try_for_each(change)
+    }
+
+    pub fn for_each_reference(&mut self, mut change: impl FnMut(&mut Reference)) {
+        let Ok(()) = self.change_references(|reference| {
+            change(reference);
+            Ok::<_, std::convert::Infallible>(())
+        });
     }
 
     /// The names of the Secrets that a worker reads.
@@ -111,6 +141,8 @@ impl JobSpec {
         let all = own.into_iter().chain(work.sources().into_iter().map(|source| source.secret_ref));
         let all = all.chain(self.consultants().into_iter().map(|(_, consultant)| consultant.connection.secret_ref));
         let all = all.chain(work.custom_rewards().iter().map(|reward| reward.connection.secret_ref.clone()));
+        let all = all.chain(work.eval().and_then(|eval| Some(eval.server.clone()?.connection.secret_ref)));
+        let all = all.chain(work.eval().and_then(|eval| Some(eval.webhook.clone()?.secret_ref)));
         all.flatten().map(|secret| secret.name).collect()
     }
 }

@@ -44,13 +44,26 @@ pub struct Report {
     pub metrics: Metrics,
     /// Set while GRPO's groups have long had equal rewards.
     pub no_learning_signal: bool,
+    /// Which scores of a series are significantly below their best.
+    pub regression: Option<String>,
+    /// What was evaluated: an exact commit or checkpoint.
+    pub model: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Outcome {
-    Prepared { pins: String },
-    Finished { output: String },
+    Prepared {
+        pins: String,
+    },
+    Finished {
+        output: String,
+    },
+    /// There is an output, but no later phase may start.
+    Rejected {
+        output: String,
+        failure: Failure,
+    },
     Failed(Failure),
 }
 
@@ -59,11 +72,17 @@ pub enum Outcome {
 pub struct Summary {
     pub outcome: Outcome,
     pub report: Option<Report>,
+    /// Where a training job keeps them.
+    pub checkpoints: Option<String>,
 }
 
 impl Summary {
     /// A pod's containers share 12 KiB of termination messages, so this leaves room for injected ones.
     const MOST_BYTES: usize = 2048;
+
+    pub fn new(outcome: Outcome, report: Option<Report>) -> Self {
+        Self { outcome, report, checkpoints: None }
+    }
 
     /// As JSON that fits a termination message. A long failure loses its middle, between its place and its remedy.
     pub fn to_message(&self) -> String {
@@ -72,7 +91,10 @@ impl Summary {
             let message = crate::to_json(&summary).to_string();
             match &mut summary.outcome {
                 _ if message.len() <= Self::MOST_BYTES => return message,
-                Outcome::Failed(Failure { message, .. }) if message.len() > 500 => {
+                Outcome::Failed(Failure { message, .. })
+                | Outcome::Rejected { failure: Failure { message, .. }, .. }
+                    if message.len() > 500 =>
+                {
                     let (keep, length) = (message.len() / 3, message.len());
                     message.replace_range(
                         message.floor_char_boundary(keep)..message.ceil_char_boundary(length - keep),
@@ -80,7 +102,11 @@ impl Summary {
                     );
                 }
                 _ => match summary.report.as_mut().filter(|report| report.metrics.len() > 1) {
-                    Some(report) => drop(report.metrics.pop_last()),
+                    Some(Report { metrics, .. }) => {
+                        // Single benchmarks' metrics go before the job's own, and the longest names first.
+                        let detail = metrics.keys().max_by_key(|name| (name.contains('.'), name.len())).cloned();
+                        metrics.remove(&detail.unwrap_or_default());
+                    }
                     None => return message,
                 },
             }
@@ -93,9 +119,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn many_metrics_leave_the_score() {
+        let names = (0..300).map(|index| format!("a{index}.cot")).chain(["score".into()]);
+        let report = Report { metrics: names.map(|name| (name, 1.5)).collect(), ..Report::default() };
+        let message = Summary::new(Outcome::Finished { output: "o".into() }, Some(report)).to_message();
+        assert!(message.len() <= 2048 && message.contains("score"));
+    }
+
+    #[test]
     fn a_long_failure_keeps_its_place_and_remedy() {
         let failure = crate::Reason::InvalidData.because(format!("a.json line 3: {} fix it", "é\"".repeat(9000)));
-        let message = Summary { outcome: Outcome::Failed(failure), report: None }.to_message();
+        let message = Summary::new(Outcome::Failed(failure), None).to_message();
         let Outcome::Failed(failure) = serde_json::from_str::<Summary>(&message).unwrap().outcome else { panic!() };
         assert!(
             message.len() <= 2048

@@ -49,6 +49,8 @@ templates! {
     verify Verify,
     /// Asks the reference model a question, with perception units in place of the video.
     consistency Consistency,
+    /// Asks an evaluation's judge whether an open answer agrees with the true one.
+    grade Grade,
     /// Asks the teacher for the facts behind a true answer.
     evidence Evidence,
     /// Asks for a description of a clip.
@@ -87,7 +89,9 @@ impl Work {
     pub fn may_use(&self, template: Template) -> bool {
         use Template::*;
         let Self::Curate(curate) = self else {
-            return template <= CaptionCot || (matches!(self, Self::Grpo(_)) && template <= Consistency);
+            return template <= CaptionCot
+                || (matches!(self, Self::Grpo(_)) && template <= Consistency)
+                || (template == Grade && self.eval().is_some_and(|eval| eval.judge.is_some()));
         };
         let used: &[Template] = match curate.step() {
             Step::Evidence(_) => &[Evidence, Describe],

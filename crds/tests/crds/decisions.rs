@@ -42,7 +42,7 @@ impl Job {
 
     fn end(&mut self, outcome: Outcome, step: u64) -> JobDecision {
         let report = Some(Report { progress: Progress { step, total: 99, seconds_left: None }, ..Report::default() });
-        self.see(&[(self.status.attempt.number, AttemptState::Ended(Some(Summary { outcome, report })))], 0)
+        self.see(&[(self.status.attempt.number, AttemptState::Ended(Some(Summary::new(outcome, report))))], 0)
     }
 
     fn fail(&mut self, reason: Reason, step: u64) -> JobDecision {

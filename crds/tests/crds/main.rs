@@ -1,5 +1,6 @@
 mod decisions;
 mod manifests;
+mod schedules;
 
 use reelproof_crds::{Workload, read_manifest};
 use reelproof_spec::JobSpec;

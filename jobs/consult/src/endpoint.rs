@@ -3,10 +3,8 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use image::codecs::jpeg::JpegEncoder;
-use reelproof_feed::Media;
-use reelproof_media::{Clip, Filter, Frame, Spacing, resize};
+use reelproof_feed::{Media, media_failure};
+use reelproof_media::{Clip, Frame, Spacing, data_uri};
 use reelproof_scoring::verdict_in;
 use reelproof_spec::{Consultant, Reason, Result, Role, Video, excerpt};
 use reelproof_store::{Secrets, at_once, digest};
@@ -27,6 +25,8 @@ pub struct Endpoint {
     video: Video,
     seed: u32,
     decoders: Slots,
+    /// Default: the server's.
+    pub top_p: Option<f64>,
 }
 
 impl Endpoint {
@@ -36,7 +36,7 @@ impl Endpoint {
         let url = format!("{}/chat/completions", endpoint.0.trim_end_matches('/'));
         let remote = Remote::new(format!("the {role} {name}"), url, &spec.connection, secrets, "OPENAI_API_KEY")?;
         let decoders = Slots::new(std::thread::available_parallelism().map_or(1, usize::from));
-        Ok(Some(Self { remote, role, name, video, seed, decoders }))
+        Ok(Some(Self { remote, role, name, video, seed, decoders, top_p: None }))
     }
 
     /// Asks one question of the role's kind, so that a wrong address, name or key shows before any work.
@@ -63,13 +63,7 @@ impl Endpoint {
         let most = shared.into_iter().chain(self.video.max_pixels_per_frame).min().unwrap_or(DEFAULT_PIXELS_PER_FRAME);
         let mut parts = Vec::new();
         for (index, frame) in frames.iter().enumerate() {
-            let scale = (f64::from(most) / (f64::from(frame.width()) * f64::from(frame.height()))).sqrt().min(1.0);
-            let [width, height] = [frame.width(), frame.height()].map(|side| ((f64::from(side) * scale) as u32).max(1));
-            let mut jpeg = Vec::new();
-            JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY)
-                .encode_image(&resize(frame, width, height, Filter::CatmullRom))
-                .map_err(|error| Reason::InvalidData.because(format!("a frame can't be sent as JPEG: {error}")))?;
-            let url = format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg));
+            let url = data_uri(frame, most, JPEG_QUALITY).map_err(media_failure)?;
             parts.extend(
                 timeline
                     .iter()
@@ -95,6 +89,7 @@ impl Endpoint {
             Want::Share(_) => json!({"temperature": 1, "max_tokens": 1, "logprobs": true, "top_logprobs": TOP_TOKENS}),
             Want::Verdict => json!({"temperature": 0, "max_tokens": 8}),
         };
+        self.top_p.into_iter().for_each(|top_p| body["top_p"] = top_p.into());
         (body["model"], body["messages"]) = (json!(self.name), json!([{"role": "user", "content": content}]));
         let choice = self.remote.post(&body)?["choices"][0].clone();
         let is_completion = choice["message"].is_object();

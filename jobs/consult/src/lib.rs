@@ -13,4 +13,5 @@ pub use endpoint::Endpoint;
 pub use local::Local;
 pub use panel::{Adviser, Done, Panel};
 pub use question::{Answer, Question, Want, YES_OR_NO};
+pub use remote::Remote;
 pub use rewarder::{Rewarder, Scored, Tally};

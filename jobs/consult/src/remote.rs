@@ -43,6 +43,8 @@ pub struct Remote {
     slots: Slots,
 }
 
+type Reader = fn(reqwest::blocking::Response) -> serde_json::Result<Value>;
+
 struct Miss {
     failure: Failure,
     retry_after: Option<Duration>,
@@ -65,12 +67,21 @@ impl Remote {
 
     /// Fails as `InvalidData` if the server refuses this one request.
     pub fn post(&self, body: &Value) -> Result<Value> {
+        self.send(body, |reply| serde_json::from_reader(std::io::BufReader::new(reply.take(MOST_REPLY_BYTES))))
+    }
+
+    /// For a server whose reply means nothing.
+    pub fn tell(&self, body: &Value) -> Result<()> {
+        self.send(body, |_| Ok(Value::Null)).map(drop)
+    }
+
+    fn send(&self, body: &Value, read: Reader) -> Result<Value> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_factor(3.0);
         let mut waits = backoff.with_max_times(RETRIES).build();
         // A request keeps its slot while it backs off, which spares a busy server.
         self.slots.with_one(|| {
             loop {
-                match (self.post_once(body), waits.next()) {
+                match (self.post_once(body, read), waits.next()) {
                     (Err(miss), Some(wait)) if !miss.failure.reason.is_final() => {
                         std::thread::sleep(miss.retry_after.unwrap_or(wait).min(LONGEST_WAIT));
                     }
@@ -80,7 +91,7 @@ impl Remote {
         })
     }
 
-    fn post_once(&self, body: &Value) -> Result<Value, Miss> {
+    fn post_once(&self, body: &Value, read: Reader) -> Result<Value, Miss> {
         let broken = |reason: Reason, error: &dyn std::error::Error| {
             let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
             Miss { failure: self.failure(reason, format!("cannot be reached or read: {cause}")), retry_after: None }
@@ -94,8 +105,7 @@ impl Remote {
         })?;
         let reason = match response.status() {
             status if status.is_success() => {
-                let reader = std::io::BufReader::new(response.take(MOST_REPLY_BYTES));
-                return serde_json::from_reader(reader).map_err(|error| broken(Reason::JudgeUnavailable, &error));
+                return read(response).map_err(|error| broken(Reason::JudgeUnavailable, &error));
             }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Reason::AccessDenied,
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {

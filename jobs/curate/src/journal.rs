@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use reelproof_consult::Answer;
-use reelproof_spec::{Reason, Result};
-use reelproof_store::{Place, at_once, parse_stored};
+use reelproof_spec::Result;
+use reelproof_store::{Place, at_once};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -43,14 +43,11 @@ struct Stored<T> {
 pub struct Journal(pub Place);
 
 fn write(file: &Place, value: impl Serialize) -> Result<()> {
-    file.create(json!({"version": VERSION, "value": value}).to_string().as_bytes()).map(drop)
+    file.create_document(VERSION, &json!({"value": value})).map(drop)
 }
 
 fn read<T: DeserializeOwned>(file: &Place) -> Result<Option<T>> {
-    match file.read(None) {
-        Err(failure) if failure.reason == Reason::InputNotFound => Ok(None),
-        bytes => parse_stored(&file.uri(), &bytes?, VERSION).map(|Stored { value }| Some(value)),
-    }
+    Ok(file.read_document(VERSION)?.map(|Stored { value }| value))
 }
 
 impl Journal {
@@ -69,16 +66,12 @@ impl Journal {
     /// Its answers are then no longer needed.
     pub fn finish(&self, index: usize, block: &Block) -> Result<()> {
         write(&self.file(index), block)?;
-        at_once(FILES_AT_ONCE, &self.answer_keys(index)?, |key| self.folder(index).join(key).delete()).map(drop)
-    }
-
-    /// A killed writer may have left a draft.
-    fn answer_keys(&self, block: usize) -> Result<Vec<String>> {
-        Ok(self.folder(block).list()?.into_iter().filter(|name| !name.starts_with('.')).collect())
+        at_once(FILES_AT_ONCE, &self.folder(index).list_finished()?, |key| self.folder(index).join(key).delete())
+            .map(drop)
     }
 
     pub fn answers(&self, block: usize) -> Result<Answers> {
-        let keys = self.answer_keys(block)?;
+        let keys = self.folder(block).list_finished()?;
         let answers = at_once(FILES_AT_ONCE, &keys, |key| read(&self.folder(block).join(key)))?;
         Ok(keys.into_iter().zip(answers).filter_map(|(key, answer)| Some((key, Ok(answer?)))).collect())
     }

@@ -33,9 +33,9 @@ pub fn checked_answer(problem: Problem, answer: String, options: &[String]) -> C
                 excerpt(&answer)
             )
         }),
-        Problem::Caption => parse_yes_or_no(&answer)
+        Problem::Caption | Problem::YesOrNo => parse_yes_or_no(&answer)
             .map(|yes| yes_or_no(yes).into())
-            .ok_or_else(|| format!("the answer {} says nothing of the caption; write Yes or No", excerpt(&answer))),
+            .ok_or_else(|| format!("the answer {} is neither Yes nor No; write one of them", excerpt(&answer))),
         Problem::Grounding => match spans_in(&answer)[..] {
             [[start, end]] if start < end => Ok(format!("{start} to {end}")),
             _ => Err(format!("the answer {} is not one span; write seconds, such as 1.5 to 4", excerpt(&answer))),

@@ -10,7 +10,8 @@ const MOST_RECORD_BYTES: usize = 1 << 20;
 /// The problem and its remedy.
 pub type Checked<T> = Result<T, String>;
 
-pub struct Record(Map<String, Value>);
+#[derive(Clone)]
+pub struct Record(pub Map<String, Value>);
 
 impl Record {
     /// Field names are read in any letter case.
@@ -18,8 +19,17 @@ impl Record {
         if text.len() > MOST_RECORD_BYTES {
             return Err("the record is larger than 1 MiB; shorten it".into());
         }
-        let fields: Map<_, _> =
-            serde_json::from_str(text).map_err(|_| "a record must be a JSON object, nested at most 128 deep")?;
+        Self::of(serde_json::from_str(text).unwrap_or_default())
+    }
+
+    pub fn of(value: Value) -> Checked<Self> {
+        let Value::Object(fields) = value else {
+            return Err("a record must be a JSON object, nested at most 128 deep".into());
+        };
+        Self::of_fields(fields)
+    }
+
+    pub fn of_fields(fields: impl IntoIterator<Item = (String, Value)>) -> Checked<Self> {
         let mut record = Self(Map::new());
         for (name, value) in fields {
             if record.0.insert(name.trim().to_lowercase(), value).is_some() {
@@ -45,6 +55,31 @@ impl Record {
     pub fn text(&mut self, names: &[&str]) -> Checked<Option<String>> {
         let text = self.take(names).map(|(name, value)| scalar(name, value)).transpose()?;
         Ok(text.filter(|text| !text.is_empty()))
+    }
+
+    pub fn required(&mut self, names: &[&str]) -> Checked<String> {
+        self.text(names)?.ok_or_else(|| format!("the row has no `{}`; add it", names[0]))
+    }
+
+    /// The records in a field that holds one, or a list of them.
+    pub fn records(&mut self, names: &[&str]) -> Checked<Vec<Self>> {
+        match self.take(names) {
+            None => Ok(Vec::new()),
+            Some((_, Value::Array(items))) => items.into_iter().map(Self::of).collect(),
+            Some((_, one)) => Self::of(one).map(|record| vec![record]),
+        }
+    }
+
+    /// A field that is an object of texts.
+    pub fn texts_by_key(&mut self, name: &str) -> Checked<Vec<(String, String)>> {
+        match self.take(&[name]) {
+            None => Ok(Vec::new()),
+            Some((_, Value::Object(fields))) => {
+                let set = fields.into_iter().filter(|(_, value)| !value.is_null());
+                set.map(|(key, value)| Ok((key, scalar(name, value)?))).collect()
+            }
+            Some(_) => Err(format!("`{name}` must be an object of texts")),
+        }
     }
 
     pub fn list(&mut self, name: &str) -> Checked<Vec<String>> {

@@ -1,9 +1,9 @@
-//! Records as ActivityNet Captions, Reversed-in-Time and HAVEN publish them. They name videos without an ending.
+//! Records as ActivityNet Captions, Reversed-in-Time, HAVEN and NExT-QA publish them. They name videos without an ending.
 
 use crate::answer::checked_answer;
 use crate::fields::{Checked, Record};
 use crate::record::checked_path;
-use crate::{Position, Problem, Row, Segment, labelled};
+use crate::{Position, Problem, Row, Segment, labelled, option_letter};
 
 /// One video's descriptions. `file` is for warnings.
 pub fn video(id: &str, mut record: Record, position: Position, file: &str) -> Checked<Vec<Row>> {
@@ -50,10 +50,10 @@ pub fn is_haven(record: &Record) -> bool {
 }
 
 /// Its `Begin` and `End` are times in the source, from which the published clip has already been cut.
-pub fn haven(mut record: Record, position: Position) -> Checked<Row> {
-    let mut required = |name: &str| record.text(&[name])?.ok_or_else(|| format!("the row has no `{name}`; add it"));
-    let (question, answer, form) = (required("question")?, required("answer")?, required("form")?.to_lowercase());
-    let media = Some(checked_path(&required("video path")?)?);
+pub fn haven(record: &mut Record, position: Position) -> Checked<Row> {
+    let (question, answer) = (record.required(&["question"])?, record.required(&["answer"])?);
+    let (form, media) =
+        (record.required(&["form"])?.to_lowercase(), Some(checked_path(&record.required(&["video path"])?)?));
     let (question, options) = match form.as_str() {
         "multiple-choice" => split_options(&question),
         "binary-choice" if crate::parse_yes_or_no(&answer).is_some() => (question, vec!["Yes".into(), "No".into()]),
@@ -64,6 +64,25 @@ pub fn haven(mut record: Record, position: Position) -> Checked<Row> {
     let id = record.text(&["index"])?.unwrap_or_else(|| position.row.to_string());
     let mut row = Row { id, media, problem, question, options: labelled(options), answer, position, ..Row::default() };
     row.notes.category = record.text(&["aspects"])?;
+    Ok(row)
+}
+
+pub fn is_nextqa(record: &Record) -> bool {
+    record.has("qid") && record.has("a0")
+}
+
+/// NExT-QA gives the answer's index, and NExT-GQA, which calls its video `video_id`, the answer's text.
+pub fn nextqa(record: &mut Record, position: Position) -> Checked<Row> {
+    let (by_index, video) = (record.has("video"), record.required(&["video", "video_id"])?);
+    let options = (0..5).map(|index| record.required(&[&format!("a{index}")])).collect::<Checked<Vec<_>>>()?;
+    let answer = record.required(&["answer"])?;
+    let index = answer.parse().ok().filter(|&index| by_index && index < options.len());
+    let index = index.or_else(|| options.iter().position(|option| *option == answer));
+    let answer = checked_answer(Problem::Choice, index.map_or(answer, |index| option_letter(index).into()), &options)?;
+    let (id, question) = (format!("{video}_{}", record.required(&["qid"])?), record.required(&["question"])?);
+    let (media, problem, options) = (Some(checked_path(&video)?), Problem::Choice, labelled(options));
+    let mut row = Row { id, media, problem, question, options, answer, position, ..Row::default() };
+    row.notes.category = record.text(&["type"])?;
     Ok(row)
 }
 

@@ -1,10 +1,28 @@
-//! Reads one record, in our own format or Video-R1's.
+//! Reads records into rows: those in our own format or Video-R1's here, and the others through [`published`].
 
-use reelproof_spec::excerpt;
+use reelproof_spec::{Reason, Result, excerpt};
 
 use crate::answer::{checked_answer, unlabelled};
 use crate::fields::{Checked, Record};
-use crate::{Notes, Position, Problem, Rejected, Row, Segment, is_image, labelled};
+use crate::{Found, Notes, Position, Problem, Rejected, Row, Segment, for_each_record, is_image, labelled, published};
+
+/// `name` is what messages call the file.
+pub fn read_rows(name: &str, bytes: &[u8]) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for_each_record(name, bytes, |Found { position, keys, mut record }| {
+        rows.extend(match keys.first() {
+            Some(id) => published::video(id, record, position, name)?,
+            None if published::is_haven(&record) => vec![published::haven(&mut record, position)?],
+            None if published::is_nextqa(&record) => vec![published::nextqa(&mut record, position)?],
+            None => read_record(record, position)?,
+        });
+        Ok(())
+    })?;
+    match rows.is_empty() {
+        true => Err(Reason::InvalidData.because(format!("{name} has no usable rows; add some, or name another file"))),
+        false => Ok(rows),
+    }
+}
 
 pub fn read_record(mut record: Record, position: Position) -> Checked<Vec<Row>> {
     let clip = clip(&mut record, position)?;
@@ -36,6 +54,7 @@ fn clip(record: &mut Record, position: Position) -> Checked<Row> {
         labels: record.text(&["labels"]).unwrap_or_default(),
         root: record.take(&["root"]).and_then(|(_, value)| Some(value.as_u64()? as usize)),
         metadata: record.take(&["metadata"]).map(|(_, value)| value),
+        ..Notes::default()
     };
     let id = record.text(&["id", "problem_id"])?.unwrap_or_else(|| position.row.to_string());
     Ok(Row { id, media, segment, notes, position, ..Row::default() })
@@ -108,11 +127,12 @@ fn problem_named(name: &str) -> Checked<Problem> {
         "temporal grounding" => Ok(Problem::Grounding),
         "grounded choice" => Ok(Problem::GroundedChoice),
         "reordering" => Ok(Problem::Reordering),
+        "yes or no" => Ok(Problem::YesOrNo),
         "caption" => Ok(Problem::Caption),
         "description" => Ok(Problem::Description),
         _ => Err(format!(
             "the type {} is unknown; use multiple choice, numerical, OCR, free-form, regression, temporal grounding, \
-             grounded choice, reordering, caption or description",
+             grounded choice, reordering, yes or no, caption or description",
             excerpt(name)
         )),
     }

@@ -73,6 +73,12 @@ pub struct Notes {
     /// For custom rewards.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<Value>,
+    /// In a published benchmark, each as "facet: value". The first says which part of it the row is in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub categories: Vec<String>,
+    /// Other paths at which a published benchmark's copies keep the media.
+    #[serde(skip)]
+    pub elsewhere: Vec<String>,
 }
 
 /// Where a record starts in its file, counted from 1. Many records may share a line, and some give several rows.
@@ -107,6 +113,8 @@ pub enum Problem {
     GroundedChoice,
     #[serde(rename = "reordering")]
     Reordering,
+    #[serde(rename = "yes or no")]
+    YesOrNo,
     /// Whether a caption is true of the clip.
     #[serde(rename = "caption")]
     Caption,

@@ -83,7 +83,7 @@ fn what_cannot_be_read_is_named_with_its_line() {
         (r#"{"question": "q", "answer": "A, A", "options": ["a", "b"], "type": "reordering"}"#, "not an order"),
         (r#"{"question": "q", "answer": "A", "options": ["a"], "type": "grounded choice"}"#, "needs `spans`"),
         (r#"{"question": "q", "chosen": "a", "rejected": "a"}"#, "same as the chosen"),
-        (r#"{"caption": "c", "answer": "maybe"}"#, "write Yes or No"),
+        (r#"{"caption": "c", "answer": "maybe"}"#, "is neither Yes nor No"),
         (r#"{"positive": "c"}"#, "no `negative`"),
         ("7", "must be a JSON object"),
     ];

@@ -1,8 +1,11 @@
-//! Evaluation: a model's replies to a benchmark's questions, their scores, and the report.
+//! Puts benchmarks' questions to a model, in this process or on a server, and its open answers to a judge.
 
-mod answering;
-mod judging;
-mod report;
+mod exam;
+mod journal;
+mod judge;
+mod local;
+mod server;
+mod sitting;
 
-pub use answering::{Prediction, answer_all};
-pub use report::{Protocol, write_report};
+pub use exam::Exam;
+pub use sitting::{Job, Subject, evaluate};

@@ -76,7 +76,8 @@ impl<'a> Clips<'a> {
 }
 
 impl Viewer<'_> {
-    fn key(&self, media: &Media) -> String {
+    /// Of its features in the cache.
+    pub fn key(&self, media: &Media) -> String {
         let (tower, video) = ((self.base_id, self.model.ops().arithmetic()), self.video.explicit());
         let shuffling = Some((self.seed, &media.name)).filter(|_| video.shuffle == Some(true));
         digest(json!([FEATURES_VERSION, tower, media.id(), media.files, video, shuffling]).to_string())

@@ -88,12 +88,14 @@ impl<'a> Tracker<'a> {
     }
 
     pub fn report(&mut self, step: u64, total: u64, mut metrics: Metrics, no_learning_signal: bool) {
+        // A job may go through several counts.
+        self.first.take_if(|(first_step, _)| step < *first_step);
         let (first_step, started) = *self.first.get_or_insert((step, Instant::now()));
         let pace = (step > first_step).then(|| started.elapsed().as_secs_f64() / (step - first_step) as f64);
         let progress =
             Progress { step, total, seconds_left: pace.map(|pace| (pace * (total - step) as f64).round() as u64) };
         metrics.retain(|_, value| value.is_finite());
-        (self.listener)(self.latest.insert(Report { progress, metrics, no_learning_signal }));
+        (self.listener)(self.latest.insert(Report { progress, metrics, no_learning_signal, ..Report::default() }));
     }
 
     pub fn check_stop(&self) -> Result<()> {

@@ -53,6 +53,14 @@ fn in_counting_order(name: &str) -> String {
 }
 
 impl MediaFiles {
+    /// Unlike the stamps, this is the same for a copy.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::One(stamp) => stamp.size,
+            Self::Frames { images, .. } => images.iter().map(|(_, stamp)| stamp.size).sum(),
+        }
+    }
+
     /// None if there is neither a file nor a folder with images.
     pub fn find(place: &Place, frame_rate: Option<f64>) -> Result<Option<Self>> {
         if let Some(stamp) = place.stat()? {

@@ -3,6 +3,7 @@
 mod cut;
 mod decode;
 mod ffmpeg;
+mod picture;
 mod probe;
 mod resize;
 mod sampling;
@@ -13,6 +14,7 @@ pub use cut::Cut;
 pub use fast_image_resize::FilterType as Filter;
 pub use ffmpeg::check_installed;
 pub use image::RgbImage as Frame;
+pub use picture::data_uri;
 pub use resize::resize;
 pub use sampling::{FrameCount, Spacing};
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 
 use reelproof_data::{Problem, Row, Span, parse_number, parse_order, parse_yes_or_no, spans_in, yes_or_no};
 
-use crate::answer::{answer_of, bare, choice_in, number_in, split_glue};
+use crate::answer::{answer_of, bare, choice_in, number_in, split_glue, yes_or_no_in};
 use crate::overlap::{rouge, word_error_rate};
 use crate::spans::iou;
 
@@ -13,7 +13,8 @@ pub struct Marked {
     pub accuracy: f64,
     /// 1, or 2 for a grounded choice.
     pub full_marks: f64,
-    spans: Vec<Span>,
+    /// Those that a grounded choice gives.
+    pub spans: Vec<Span>,
 }
 
 /// With `block_required`, only what stands in an answer block counts.
@@ -42,9 +43,10 @@ fn compare(row: &Row, answer: &str) -> Option<(String, f64)> {
             let [start, end] = spans_in(answer).pop().filter(|[start, end]| start < end)?;
             (format!("{start} to {end}"), iou(&[[start, end]], &spans_in(&row.answer)))
         }
-        Problem::Reordering | Problem::Caption => {
+        Problem::Reordering | Problem::Caption | Problem::YesOrNo => {
             let given = match row.problem {
                 Problem::Caption => yes_or_no(parse_yes_or_no(answer)?).into(),
+                Problem::YesOrNo => yes_or_no(yes_or_no_in(answer)?).into(),
                 _ => parse_order(answer, row.options.len())?,
             };
             let right = given == row.answer;

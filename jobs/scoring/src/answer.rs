@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use reelproof_data::{Problem, Row, option_letter, parse_number};
+use reelproof_data::{Problem, Row, option_letter, parse_number, parse_yes_or_no};
 use regex::Regex;
 
 const TAGS: [&str; 4] = ["<think>", "</think>", "<answer>", "</answer>"];
@@ -91,6 +91,14 @@ pub fn choice_in(answer: &str, row: &Row) -> Option<char> {
     });
     let ruled_out = |letter: &char| ["not", "Not", "n't"].iter().any(|not| answer.contains(&format!("{not} {letter}")));
     only(named.collect()).filter(|letter| !ruled_out(letter))
+}
+
+/// The first word, or else the last one after a comma, a colon or "is".
+pub fn yes_or_no_in(answer: &str) -> Option<bool> {
+    static CLOSING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)(?:[,:.]|\bis)[\s*\x22]+(yes|no)\W*$"));
+    static EITHER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\b(?:yes|no)\b"));
+    let closing = || CLOSING.captures(answer).filter(|_| EITHER.find_iter(answer).count() == 1);
+    parse_yes_or_no(answer).or_else(|| parse_yes_or_no(&closing()?[1]))
 }
 
 pub fn number_in(answer: &str) -> Option<f64> {

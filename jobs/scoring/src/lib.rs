@@ -10,7 +10,8 @@ mod templates;
 mod units;
 
 pub use accuracy::{Marked, agreement, mark};
-pub use answer::{answer_of, is_well_formed, reasoning_of, verdict_in};
+pub use answer::{answer_of, bare, choice_in, is_well_formed, number_in, pattern, reasoning_of, verdict_in};
 pub use prompt::{Prompts, target_text};
 pub use rewards::{Group, Reply, Terms, advantages};
+pub use spans::iou;
 pub use units::{Perception, Unit};

@@ -91,7 +91,7 @@ fn asking(row: &Row) -> Value {
         Problem::Description => "the description",
         Problem::Grounding => "the start and the end in seconds, as in 1.5 to 4",
         Problem::Reordering => "the letters in that order, as in B, C, A",
-        Problem::Caption => "Yes or No",
+        Problem::Caption | Problem::YesOrNo => "Yes or No",
     };
     let grounded = match row.problem {
         Problem::GroundedChoice => " After that, give the seconds that show it, as in <glue>[(1.5, 4)]</glue>.",

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
+use crate::Shelf;
 use crate::access::{user_cache, variable};
 
 const DEFAULT_BYTES: u64 = 4 << 30;
@@ -16,11 +17,23 @@ pub struct Cache {
     most_bytes: u64,
     /// How much more may be written before the folder is measured again.
     room: Arc<Mutex<u64>>,
+    shelf: Option<Arc<Shelf>>,
+}
+
+/// An entry without the hash at its end, if that matches.
+fn checked(mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+    let hash = bytes.split_off(bytes.len().checked_sub(blake3::OUT_LEN)?);
+    (blake3::hash(&bytes) == hash[..]).then_some(bytes)
 }
 
 impl Cache {
     pub fn new(folder: PathBuf, most_bytes: u64) -> Self {
-        Self { folder, most_bytes, room: Arc::default() }
+        Self { folder, most_bytes, room: Arc::default(), shelf: None }
+    }
+
+    /// The same cache, which also reads from and adds to a shelf.
+    pub fn with_shelf(&self, shelf: Shelf) -> Self {
+        Self { shelf: Some(shelf.into()), ..self.clone() }
     }
 
     /// In `REELPROOF_CACHE`, or else in the user's cache folder.
@@ -29,21 +42,30 @@ impl Cache {
         Self::new(root.join("features"), DEFAULT_BYTES)
     }
 
+    /// Brings the entry from the shelf if it is only there.
     pub fn has(&self, key: &str) -> bool {
-        self.folder.join(key).is_file()
+        let from_shelf = || checked(self.shelf.as_ref()?.get(key)?);
+        self.folder.join(key).is_file() || from_shelf().is_some_and(|bytes| self.write(key, &bytes).is_ok())
     }
 
     pub fn get(&self, key: &str) -> Option<Vec<u8>> {
         let path = self.folder.join(key);
-        let mut bytes = fs::read(&path).ok()?;
-        let hash = bytes.split_off(bytes.len().checked_sub(blake3::OUT_LEN)?);
+        let bytes = checked(fs::read(&path).ok()?)?;
         let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
-        (blake3::hash(&bytes) == hash[..]).then_some(bytes)
+        self.shelve(key);
+        Some(bytes)
     }
 
     pub fn put(&self, key: &str, bytes: &[u8]) {
-        if let Err(error) = self.write(key, bytes) {
-            tracing::debug!("cannot write to the cache in {}: {error}", self.folder.display());
+        match self.write(key, bytes) {
+            Ok(()) => self.shelve(key),
+            Err(error) => tracing::debug!("cannot write to the cache in {}: {error}", self.folder.display()),
+        }
+    }
+
+    fn shelve(&self, key: &str) {
+        if let Some(Err(failure)) = self.shelf.as_ref().map(|shelf| shelf.put(key, &self.folder.join(key))) {
+            tracing::debug!("cannot keep a cache entry in storage: {failure}");
         }
     }
 

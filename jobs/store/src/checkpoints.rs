@@ -24,7 +24,7 @@ pub struct Downloaded {
 }
 
 impl Checkpoints {
-    fn at(&self, step: u64) -> Place {
+    pub fn at(&self, step: u64) -> Place {
         self.place.join(&format!("{step:010}"))
     }
 
@@ -33,7 +33,8 @@ impl Checkpoints {
         Ok(self.place.list()?.iter().rev().filter_map(|name| name.parse().ok()).collect())
     }
 
-    /// Stores one rank's files. The rank that completes the checkpoint then deletes the oldest beyond `keep`.
+    /// Stores one rank's files. The rank that completes the checkpoint then deletes the oldest beyond `keep`
+    /// that no one holds.
     pub fn save(&self, step: u64, folder: &Path, part: &Part) -> Result<()> {
         if Commit::write_part(&self.at(step), folder, json!({"step": step, "parts": part.count}), part)?.is_none() {
             return Ok(());
@@ -41,6 +42,7 @@ impl Checkpoints {
         let mut kept = 0;
         for step in self.steps_from_newest()? {
             match Commit::find(&self.at(step)) {
+                Ok(_) if kept >= self.keep && self.holds()?.iter().any(|hold| hold.step == step) => {}
                 // Unfinished ones go too: some ranks save when another has died.
                 Ok(_) if kept >= self.keep => Commit::remove(&self.at(step))?,
                 Ok(Some(_)) => kept += 1,
@@ -51,15 +53,17 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// None if the step has no checkpoint, or a damaged one. `wanted` gets the number of parts and a file's name.
+    /// None if the step has no checkpoint. `wanted` gets the number of parts and a file's name.
+    pub fn read(&self, step: u64, wanted: impl Fn(usize, &str) -> bool) -> Result<Option<Downloaded>> {
+        let Some(commit) = Commit::find(&self.at(step))? else { return Ok(None) };
+        let (folder, parts) = (tempfile::tempdir()?, commit.details()["parts"].as_u64().unwrap_or(1).max(1) as usize);
+        commit.download(folder.path(), |name| wanted(parts, name))?;
+        Ok(Some(Downloaded { folder, attempt: commit.attempt().into(), parts }))
+    }
+
+    /// As [`Self::read`], for the job whose checkpoints these are: a damaged one is withdrawn, and gives None.
     pub fn download(&self, step: u64, wanted: impl Fn(usize, &str) -> bool) -> Result<Option<Downloaded>> {
-        let download = || -> Result<_> {
-            let Some(commit) = Commit::find(&self.at(step))? else { return Ok(None) };
-            let (folder, parts) =
-                (tempfile::tempdir()?, commit.details()["parts"].as_u64().unwrap_or(1).max(1) as usize);
-            commit.download(folder.path(), |name| wanted(parts, name))?;
-            Ok(Some(Downloaded { folder, attempt: commit.attempt().into(), parts }))
-        };
+        let download = || self.read(step, &wanted);
         // Bytes may have been damaged on their way, so a checkpoint gets a second chance.
         match download().or_else(|_| download()) {
             Err(failure) if failure.reason == Reason::StorageDamaged => {

@@ -7,7 +7,7 @@ use reelproof_spec::{Reason, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Place, parse_stored};
+use crate::Place;
 
 const MANIFEST: &str = "manifest.json";
 const VERSION: u32 = 1;
@@ -150,10 +150,7 @@ impl Commit {
 }
 
 fn read_manifest(file: &Place) -> Result<Option<Manifest>> {
-    match file.read(None) {
-        Err(failure) if failure.reason == Reason::InputNotFound => Ok(None),
-        other => parse_stored(&file.uri(), &other?, VERSION).map(Some),
-    }
+    file.read_document(VERSION)
 }
 
 fn upload(folder: &Path, to: &Place) -> Result<BTreeMap<String, Entry>> {

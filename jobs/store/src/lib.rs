@@ -5,18 +5,24 @@ mod at_once;
 mod cache;
 mod checkpoints;
 mod commit;
+mod document;
+mod holds;
 mod hub;
 mod local;
 mod multipart;
 mod place;
 mod s3;
+mod shelf;
 
 pub use access::{Access, Secrets};
 pub use at_once::at_once;
 pub use cache::Cache;
 pub use checkpoints::{Checkpoints, Downloaded};
 pub use commit::{Commit, Part};
+pub use document::parse_stored;
+pub use holds::Hold;
 pub use place::{LocalFile, Place, Stamp};
+pub use shelf::Shelf;
 
 /// A short name for some content.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
@@ -30,20 +36,4 @@ pub fn digest_files(paths: &[std::path::PathBuf]) -> std::io::Result<String> {
         hasher.update_reader(std::fs::File::open(path)?)?;
     }
     Ok(hasher.finalize().to_hex()[..32].to_owned())
-}
-
-/// Parses a stored document, which carries the version of its format.
-pub fn parse_stored<T: serde::de::DeserializeOwned>(
-    uri: &str,
-    bytes: &[u8],
-    version: u32,
-) -> reelproof_spec::Result<T> {
-    use reelproof_spec::Reason;
-    let damaged =
-        |error| Reason::StorageDamaged.because(format!("{uri} is damaged ({error}); delete it to redo its work"));
-    let document: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
-    if document["version"].as_u64().is_some_and(|found| found > version.into()) {
-        return Err(Reason::InvalidSpec.because(format!("{uri} was written by a newer reelproof; upgrade this one")));
-    }
-    serde_json::from_value(document).map_err(damaged)
 }

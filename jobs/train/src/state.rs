@@ -1,4 +1,4 @@
-//! All that training needs to go on, and its form in a checkpoint: a file of shares for each rank, and the leader's notes.
+//! All that training needs to go on, and its form in a checkpoint: files of shares for each rank, and the leader's notes.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -17,10 +17,12 @@ use serde_json::json;
 use crate::optimiser::{Optimiser, Share, filled_up};
 
 const VERSION: u32 = 1;
+pub const WEIGHTS: &str = "weights";
 const HEADER: &str = "state.json";
 const METRICS: &str = "metrics.jsonl";
 const SAMPLES: &str = "samples.jsonl";
-const KINDS: [&str; 3] = ["weights", "first_moment", "second_moment"];
+/// Each has files of its own, so that a model can be made without fetching the moments.
+const KINDS: [&str; 3] = [WEIGHTS, "first_moment", "second_moment"];
 
 pub struct State {
     pub optimiser: Optimiser,
@@ -73,13 +75,16 @@ impl State {
 
     pub fn write(&self, folder: &Path, rank: usize) -> Result<()> {
         let Optimiser { parameters, shares, updates, .. } = &self.optimiser;
-        let (mut names, mut tensors) = (Vec::new(), Vec::new());
-        for (parameter, Share { weights, moments }) in parameters.iter().zip(shares) {
-            names.extend(KINDS.map(|kind| Parameter::new(format!("{kind}.{}", parameter.name), weights.dims())));
-            tensors.extend([weights, &moments.first, &moments.second]);
+        let flat =
+            |(parameter, share): (&Parameter, &Share)| Parameter::new(parameter.name.clone(), share.weights.dims());
+        let names: Vec<_> = parameters.iter().zip(shares).map(flat).collect();
+        for (index, kind) in KINDS.into_iter().enumerate() {
+            let mut writer = TensorWriter::create(folder, &format!("{}-{kind}", stem(rank)), &names, DType::F32)
+                .map_err(model_failure)?;
+            let mut tensors =
+                shares.iter().map(|Share { weights, moments }| [weights, &moments.first, &moments.second][index]);
+            tensors.try_for_each(|tensor| writer.push(tensor)).map_err(model_failure)?;
         }
-        let mut writer = TensorWriter::create(folder, &stem(rank), &names, DType::F32).map_err(model_failure)?;
-        tensors.into_iter().try_for_each(|tensor| writer.push(tensor)).map_err(model_failure)?;
         if rank == 0 {
             let header = Header { version: VERSION, step: self.step(), updates: *updates };
             std::fs::write(folder.join(HEADER), json!(header).to_string())?;
@@ -138,22 +143,48 @@ fn read_shares(
     team: &Team,
     device: &Device,
 ) -> reelproof_model::Result<Vec<Share>> {
-    let open = |rank: usize| TensorFiles::open(found.folder.path(), &stem(rank)).map(|files| (rank, files));
-    let files: BTreeMap<_, _> =
-        needed_ranks(parameters, team, found.parts).into_iter().map(open).collect::<Result<_, _>>()?;
+    let [weights, first, second] = KINDS.map(|kind| ShareFiles::open(found, kind, parameters, team));
+    let files = [weights?, first?, second?];
     let share = |parameter: &Parameter| {
-        let [weights, first, second] = KINDS.map(|kind| -> reelproof_model::Result<Tensor> {
-            let (name, shape) = (format!("{kind}.{}", parameter.name), [share_length(parameter.values(), found.parts)]);
-            let mut pieces = Vec::new();
-            for (rank, range) in sources(parameter, team, found.parts) {
-                pieces.push(files[&rank].get(&name, &shape, device)?.narrow(0, range.start, range.len())?);
-            }
-            Ok(match pieces.is_empty() {
-                true => Tensor::zeros(share_length(parameter.values(), team.ranks()), DType::F32, device)?,
-                false => filled_up(&Tensor::cat(&pieces, 0)?, parameter, team)?,
-            })
-        });
+        let [weights, first, second] = files.each_ref().map(|files| files.share(parameter, team, device));
         Ok(Share { weights: weights?, moments: Moments { first: first?, second: second? } })
     };
     parameters.iter().map(share).collect()
+}
+
+/// One kind of value, as the ranks that wrote a checkpoint held it.
+pub struct ShareFiles {
+    by_rank: BTreeMap<usize, TensorFiles>,
+    writers: usize,
+}
+
+impl ShareFiles {
+    pub fn open(
+        found: &Downloaded,
+        kind: &str,
+        parameters: &[Parameter],
+        team: &Team,
+    ) -> reelproof_model::Result<Self> {
+        let open = |rank: usize| {
+            TensorFiles::open(found.folder.path(), &format!("{}-{kind}", stem(rank))).map(|files| (rank, files))
+        };
+        let by_rank = needed_ranks(parameters, team, found.parts).into_iter().map(open).collect::<Result<_, _>>()?;
+        Ok(Self { by_rank, writers: found.parts })
+    }
+
+    /// This rank's.
+    pub fn share(&self, parameter: &Parameter, team: &Team, device: &Device) -> reelproof_model::Result<Tensor> {
+        let (shape, mut pieces) = ([share_length(parameter.values(), self.writers)], Vec::new());
+        for (rank, range) in sources(parameter, team, self.writers) {
+            pieces.push(self.by_rank[&rank].get(&parameter.name, &shape, device)?.narrow(
+                0,
+                range.start,
+                range.len(),
+            )?);
+        }
+        Ok(match pieces.is_empty() {
+            true => Tensor::zeros(share_length(parameter.values(), team.ranks()), DType::F32, device)?,
+            false => filled_up(&Tensor::cat(&pieces, 0)?, parameter, team)?,
+        })
+    }
 }

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use candle_core::DType;
+use candle_core::{DType, Tensor};
 use reelproof_feed::{Loaded, caller_error, model_failure, rng};
 use reelproof_model::{Adapter, BaseName, Model, ModelError, Network, Parameter, Policy};
-use reelproof_spec::{Result, Tuning};
+use reelproof_spec::{Lora, Result, Tuning};
 use reelproof_team::Team;
 
 use crate::optimiser::Optimiser;
@@ -23,30 +23,54 @@ pub enum Tuned<'a> {
     },
 }
 
-fn stacked(trained: &Adapter, frozen: Option<&Adapter>) -> Result<Adapter, ModelError> {
+pub fn stacked(trained: &Adapter, frozen: Option<&Adapter>) -> Result<Adapter, ModelError> {
     frozen.map_or_else(|| Ok(trained.clone()), |frozen| trained.on_top_of(frozen))
 }
 
+/// The adapter that training begins with, and any that stays frozen beneath it.
+pub fn starting_adapters<'a>(
+    Loaded { model, adapter, .. }: &'a Loaded,
+    lora: &Lora,
+    seed: u32,
+) -> Result<(Adapter, Option<&'a Adapter>), ModelError> {
+    let (rank, scale) = (lora.rank as usize, lora.scale());
+    // A scale comes back from its file as alpha / rank, which may round.
+    let alike = |adapter: &Adapter| adapter.rank == rank && (adapter.scale / scale - 1.0).abs() < 1e-9;
+    Ok(match adapter {
+        Some(adapter) if alike(adapter) && adapter.is_trainable() => (adapter.clone(), None),
+        other => (Adapter::fresh(model, rank, scale, &mut rng(seed, "adapter", &[]))?, other.as_ref()),
+    })
+}
+
+/// Writes a whole model in f32, if there is a folder. `trained` gives the first `count` parameters, by their indices;
+/// a frozen tower follows them.
+pub fn write_whole(
+    folder: Option<&Path>,
+    model: &Model,
+    count: usize,
+    trained: impl Fn(usize) -> Result<Tensor>,
+) -> Result<()> {
+    let mut writer = folder.map(|folder| model.writer(folder, DType::F32)).transpose().map_err(model_failure)?;
+    for (index, parameter) in model.architecture.parameters(true).iter().enumerate() {
+        let values = (index < count).then(|| trained(index)).transpose()?;
+        if let Some(writer) = &mut writer {
+            writer
+                .push(&values.map_or_else(|| model.read(parameter), Ok).map_err(model_failure)?)
+                .map_err(model_failure)?;
+        }
+    }
+    Ok(())
+}
+
 impl<'a> Tuned<'a> {
-    pub fn new(Loaded { model, adapter, .. }: &'a Loaded, tuning: &Tuning, seed: u32) -> Result<Self, ModelError> {
+    pub fn new(start: &'a Loaded, tuning: &Tuning, seed: u32) -> Result<Self, ModelError> {
         let Some(lora) = tuning.lora() else {
             let with_tower = tuning.trains_vision();
-            return Ok(Self::Full { network: Box::new(model.network(with_tower)?), with_tower });
+            return Ok(Self::Full { network: Box::new(start.model.network(with_tower)?), with_tower });
         };
-        let (rank, scale) = (lora.rank as usize, lora.scale());
-        // A scale comes back from its file as alpha / rank, which may round.
-        let alike = |adapter: &Adapter| adapter.rank == rank && (adapter.scale / scale - 1.0).abs() < 1e-9;
         // Loads the base now, so that the first step's time is its own.
-        model.policy(None)?;
-        Ok(match adapter {
-            Some(adapter) if alike(adapter) && adapter.is_trainable() => {
-                Self::Lora { trained: adapter.clone(), frozen: None }
-            }
-            other => Self::Lora {
-                trained: Adapter::fresh(model, rank, scale, &mut rng(seed, "adapter", &[]))?,
-                frozen: other.as_ref(),
-            },
-        })
+        start.model.policy(None)?;
+        starting_adapters(start, &lora, seed).map(|(trained, frozen)| Self::Lora { trained, frozen })
     }
 
     pub fn parameters(&self, model: &Model) -> Vec<Parameter> {
@@ -101,18 +125,8 @@ impl<'a> Tuned<'a> {
         team: &Team,
     ) -> Result<()> {
         if let Self::Full { .. } = self {
-            let mut writer =
-                team.is_leader().then(|| model.writer(folder, DType::F32)).transpose().map_err(model_failure)?;
-            // The trained parameters come first, and a frozen tower after them.
-            for (index, parameter) in model.architecture.parameters(true).iter().enumerate() {
-                let trained = (index < optimiser.shares.len()).then(|| optimiser.gather(index, team)).transpose()?;
-                if let Some(writer) = &mut writer {
-                    writer
-                        .push(&trained.map_or_else(|| model.read(parameter), Ok).map_err(model_failure)?)
-                        .map_err(model_failure)?;
-                }
-            }
-            return Ok(());
+            let folder = team.is_leader().then_some(folder);
+            return write_whole(folder, model, optimiser.shares.len(), |index| optimiser.gather(index, team));
         }
         self.refresh(optimiser, team)?;
         match self {

@@ -7,11 +7,12 @@ use reelproof_spec::{Failure, JobSpec, Result};
 use reelproof_store::{Access, Secrets};
 use serde::Serialize;
 
-use crate::ModelPin;
 use crate::consultants::ConsultantPins;
 use crate::memory::{Capacity, MemoryPlan, Models};
+use crate::pins::Pins;
 use crate::sizes::{Texts, largest_row};
 use crate::stages::pin_data;
+use crate::{ModelPin, evaluation};
 
 #[derive(Default, Serialize)]
 pub struct Checked {
@@ -40,9 +41,12 @@ impl Checked {
         let located = self.note(ModelPin::of_job(spec, |model| ModelPin::locate(&access, model)));
         let model = located.as_ref().and_then(Option::as_ref);
         let consultants = self.note(ConsultantPins::resolve(spec, &access, model)).unwrap_or_default();
-        let is_whole = spec.work.sources().iter().all(|source| source.uri.phase().is_none());
-        let examples =
-            self.note(pin_data(spec, &access, model, &consultants)).filter(|_| is_whole).map(|(_, examples)| examples);
+        let is_whole = spec.work.sources().iter().all(|source| !source.uri.is_pending());
+        let examples = self.note(pin_data(spec, &access, model, &consultants)).filter(|_| is_whole);
+        if let Some((data, examples)) = &examples {
+            self.note(evaluation::rehearse(spec, &Pins::new(None, consultants.clone(), data.clone()), examples, None));
+        }
+        let examples = examples.map(|(_, examples)| examples);
         self.rows = examples.as_ref().map(Vec::len);
         if model.is_none() && consultants.all(spec).is_empty() {
             return Ok(());

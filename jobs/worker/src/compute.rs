@@ -3,11 +3,11 @@
 use std::sync::OnceLock;
 
 use reelproof_consult::Rewarder;
-use reelproof_eval::{Protocol, answer_all, write_report};
+
 use reelproof_feed::{Inputs, Loaded, ModelFiles, Tracker, model_failure};
 use reelproof_model::{Architecture, Hardware, Ops, gpu};
 use reelproof_scoring::Prompts;
-use reelproof_spec::{Eval, Reason, Result, Summary, Training, Work};
+use reelproof_spec::{Reason, Result, Summary, Training, Work};
 use reelproof_store::{Cache, Checkpoints};
 use reelproof_team::Team;
 use reelproof_train::{GrpoObjective, Job, Objective, OrpoObjective, SftObjective};
@@ -16,11 +16,11 @@ use crate::memory::{Capacity, MemoryPlan, Models};
 use crate::pins::Pins;
 use crate::ranks::Placement;
 use crate::stages::Stage;
-use crate::{ModelPin, consultants, lineage};
+use crate::{ModelPin, consultants, evaluation, lineage};
 
 /// What the ranks of one process share.
 pub struct Shared<'a> {
-    pub stage: &'a Stage<'a>,
+    pub stage: Stage<'a>,
     pub pins: &'a Pins,
     pub placement: &'a Placement,
     pub cache: &'a Cache,
@@ -33,7 +33,7 @@ pub struct Fetched {
     consulted: Vec<ModelFiles>,
 }
 
-/// For a job that has a model of its own.
+/// Of a training job.
 struct Rank<'a> {
     stage: &'a Stage<'a>,
     pins: &'a Pins,
@@ -45,15 +45,14 @@ struct Rank<'a> {
 
 impl Shared<'_> {
     fn fetch(&self) -> Result<Fetched> {
-        let (Stage { spec, access, storage, .. }, mut examples, mut roots) = (self.stage, Vec::new(), Vec::new());
-        for (entry, (pin, source)) in self.pins.data.iter().zip(spec.work.sources()).enumerate() {
-            let mut own = pin.read(access, &source, spec.common.seed(), entry)?;
+        let (Stage { spec, access, .. }, mut examples, mut roots) = (&self.stage, Vec::new(), Vec::new());
+        for (entry, pin) in self.pins.data.iter().enumerate() {
+            let mut own = pin.read(access, spec, entry)?;
             own.iter_mut().flat_map(|example| &mut example.row.notes.root).for_each(|root| *root += roots.len());
             examples.extend(own);
             roots.extend(pin.roots.iter().cloned());
         }
-        let (storage, prompts) =
-            (self.stage.in_pod().then_some(storage), Prompts::new(spec.common.templates.as_ref())?);
+        let (storage, prompts) = (self.stage.mirrors(), Prompts::new(spec.common.templates.as_ref())?);
         let model = self.pins.model.as_ref().map(|pin| pin.fetch_through(access, storage, &[])).transpose()?;
         Ok(Fetched {
             inputs: Inputs { common: spec.common.clone(), prompts, examples, roots, cache: self.cache.clone() },
@@ -81,9 +80,10 @@ impl Shared<'_> {
     }
 
     pub fn run(&self, own_rank: usize, team: &mut Team, tracker: &mut Tracker) -> Result<Summary> {
-        let Self { stage: stage @ Stage { spec, .. }, pins, .. } = *self;
+        let (stage, spec, pins) = (&self.stage, self.stage.spec, self.pins);
+        let key = pins.key(spec);
         // An earlier attempt may have finished without being heard.
-        if let Some(summary) = team.lead(|| stage.finished_output(pins))? {
+        if let Some(summary) = team.lead(|| stage.finished_output(&key))? {
             return Ok(summary);
         }
         let ops = team.patiently(|| self.placement.ops(own_rank, &spec.common))?;
@@ -104,14 +104,17 @@ impl Shared<'_> {
         let own = pins.model.as_ref().zip(start.as_ref());
         team.patiently(|| pins.consultants.seat(&mut panel, (spec, inputs), &consulted, own))?;
 
+        if let Work::Eval(eval) = &spec.work {
+            return evaluation::sit(stage, pins, (eval, inputs, &panel), start.as_ref(), team, tracker);
+        }
         let Some((model, start)) = model.zip(start.as_ref()) else {
             let Work::Curate(curate) = &spec.work else {
                 return Err(Reason::StorageDamaged.because("no model is pinned"));
             };
-            let journal = stage.storage.join(&format!("journals/{}", pins.key(spec)));
+            let journal = stage.storage.join(&format!("journals/{key}"));
             let job = reelproof_curate::Job { spec: curate, inputs, panel: &panel, journal };
             return reelproof_curate::curate(&job, team, tracker, |folder, tracker| {
-                stage.publish(pins, folder, tracker)
+                stage.publish(&key, folder, tracker.latest.as_ref())
             });
         };
         let rank = Rank { stage, pins, inputs, model, start, team };
@@ -125,8 +128,7 @@ impl Shared<'_> {
                 let objective = rank.team.patiently(|| GrpoObjective::new(start, rewarder, spec.common.seed()))?;
                 rank.train(&grpo.training, objective, tracker)
             }
-            Work::Eval(eval) => rank.evaluate(eval, tracker),
-            Work::Curate(_) => unreachable!("a data job has only consultants"),
+            Work::Eval(_) | Work::Curate(_) => unreachable!("only training is left"),
         }
     }
 }
@@ -135,31 +137,11 @@ impl Rank<'_> {
     fn train(self, training: &Training, objective: impl Objective, tracker: &mut Tracker) -> Result<Summary> {
         let Self { stage, pins, inputs, model, start, team } = self;
         let checkpoint = stage.spec.checkpoint.clone().unwrap_or_default();
-        let place = stage.storage.join(&format!("checkpoints/{}", pins.key(stage.spec)));
-        let checkpoints = Checkpoints { place, keep: checkpoint.keep() };
+        let checkpoints = Checkpoints { place: stage.checkpoints(pins), keep: checkpoint.keep() };
         let job = Job { inputs, start, work: &stage.spec.work, training, checkpoints, checkpoint };
         reelproof_train::train(&job, objective, team, tracker, |folder, tracker| {
-            lineage::write(folder, stage.spec, pins, model)?;
-            stage.publish(pins, folder, tracker)
-        })
-    }
-
-    fn evaluate(self, eval: &Eval, tracker: &mut Tracker) -> Result<Summary> {
-        let Self { stage, pins, inputs, model: (model, _), start, team } = self;
-        let predictions = answer_all(inputs, start, eval, team, tracker)?;
-        let protocol = Protocol {
-            model: model.uri().0.clone(),
-            model_id: model.id(),
-            data: pins.data.iter().map(|pin| (pin.uri.0.clone(), pin.hash.clone())).collect(),
-            video: inputs.common.video(),
-            templates: pins.recipe(stage.spec)["templates"].take(),
-            seed: inputs.common.seed(),
-            arithmetic: start.model.ops().arithmetic(),
-        };
-        team.lead(|| {
-            let (folder, total) = (tempfile::tempdir()?, predictions.len() as u64);
-            tracker.report(total, total, write_report(folder.path(), eval, &protocol, &predictions)?, false);
-            stage.publish(pins, folder.path(), tracker)
+            lineage::write(folder, model.1, lineage::Job::new(stage.spec, pins, model.0))?;
+            stage.publish(&pins.key(stage.spec), folder, tracker.latest.as_ref())
         })
     }
 }

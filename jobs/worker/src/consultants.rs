@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::ModelPin;
 
 /// Those that run in the process, by the names of their roles.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ConsultantPins(BTreeMap<String, ModelPin>);
 
 /// A consultant's own settings come first, then an evaluator's from its training, or else the job's.
@@ -20,6 +20,17 @@ pub fn video(spec: &JobSpec, (role, consultant): (Role, &Consultant), pin: Optio
     let trained = pin.and_then(|pin| pin.trained_video.clone()).filter(|_| role == Role::Evaluator);
     let defaults = trained.or(spec.common.video.clone()).unwrap_or_default();
     consultant.video.clone().unwrap_or_default().or(&defaults).explicit()
+}
+
+/// The model under test.
+pub fn server(spec: &JobSpec, access: &Access, video: &Video) -> Result<Endpoint> {
+    let (server, top_p) =
+        spec.work.eval().and_then(|eval| Some((eval.server.as_ref()?.as_consultant(), eval.sampling.top_p))).unzip();
+    let endpoint =
+        Endpoint::new(Role::Server, &server.unwrap_or_default(), video.clone(), spec.common.seed(), &access.secrets)?;
+    let mut endpoint = endpoint.ok_or_else(|| Reason::StorageDamaged.because("no model is pinned"))?;
+    endpoint.top_p = top_p;
+    Ok(endpoint)
 }
 
 /// With only the servers, each once it has answered a question.
@@ -31,6 +42,9 @@ pub fn probed_panel<'a>(spec: &JobSpec, access: &Access) -> Result<Panel<'a>> {
             endpoint.probe()?;
             panel.advisers.insert(role, Box::new(endpoint));
         }
+    }
+    if spec.work.eval().is_some_and(|eval| eval.server.is_some()) {
+        server(spec, access, &spec.common.video())?.probe()?;
     }
     for reward in spec.work.custom_rewards() {
         let endpoint = CustomEndpoint::new(reward, &access.secrets)?;

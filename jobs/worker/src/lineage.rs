@@ -24,13 +24,27 @@ struct Lineage {
     jobs: Vec<Job>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Job {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
     kind: String,
     key: String,
     model: String,
     data: Vec<String>,
     recipe: Value,
+    /// For a model from a checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<u64>,
+}
+
+impl Job {
+    pub fn new(spec: &JobSpec, pins: &Pins, start: &ModelPin) -> Self {
+        let (kind, data) = (spec.work.kind().into(), pins.data.iter().map(|pin| pin.files.uri.0.clone()).collect());
+        Self { kind, key: pins.key(spec), model: start.uri().0.clone(), data, recipe: pins.recipe(spec), step: None }
+    }
+
+    pub fn video(&self) -> Option<Video> {
+        Video::deserialize(&self.recipe["video"]).ok()
+    }
 }
 
 fn read(folder: &Path) -> Result<Option<Lineage>> {
@@ -41,7 +55,7 @@ fn read(folder: &Path) -> Result<Option<Lineage>> {
 /// The frames of the last job that trained a model.
 pub fn trained_video(file: &[u8]) -> Result<Option<Video>> {
     let lineage: Lineage = parse_stored(FILE, file, VERSION)?;
-    Ok(lineage.jobs.last().and_then(|job| Video::deserialize(&job.recipe["video"]).ok()))
+    Ok(lineage.jobs.last().and_then(Job::video))
 }
 
 fn weights_hash(folder: &Path) -> Result<String> {
@@ -65,16 +79,8 @@ fn earlier_jobs(start: &ModelFiles) -> Result<Vec<Job>> {
     Ok(read(start.adapter.as_ref().unwrap_or(&start.base))?.map(|lineage| lineage.jobs).unwrap_or_default())
 }
 
-pub fn write(output: &Path, spec: &JobSpec, pins: &Pins, (pin, start): (&ModelPin, &ModelFiles)) -> Result<()> {
-    let mut jobs = earlier_jobs(start)?;
-    jobs.push(Job {
-        kind: spec.work.kind().into(),
-        key: pins.key(spec),
-        model: pin.uri().0.clone(),
-        data: pins.data.iter().map(|pin| pin.uri.0.clone()).collect(),
-        recipe: pins.recipe(spec),
-    });
-    write_both(output, start, jobs)
+pub fn write(output: &Path, start: &ModelFiles, job: Job) -> Result<()> {
+    write_both(output, start, [earlier_jobs(start)?, vec![job]].concat())
 }
 
 /// For the same model in another form.
@@ -97,7 +103,8 @@ fn card(base: &str, is_adapter: bool, jobs: &[Job]) -> String {
     // Indented JSON is a code block whatever users' names hold.
     let section = |(job, number): (&Job, usize)| {
         let details = format!("{:#}", json!({"from": job.model, "data": job.data, "settings": job.recipe}));
-        format!("\n## {number}. {}\n\n    {}\n", job.kind, details.replace('\n', "\n    "))
+        let stopped = job.step.map(|step| format!(", to step {step}")).unwrap_or_default();
+        format!("\n## {number}. {}{stopped}\n\n    {}\n", job.kind, details.replace('\n', "\n    "))
     };
     let sections: String = jobs.iter().zip(1..).map(section).collect();
     let (library, title, call) = match is_adapter {

@@ -10,6 +10,7 @@ use reelproof_store::{Access, Commit, Place, Stamp, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::checkpoint::{CheckpointPin, Found, Origin};
 use crate::lineage;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,6 +30,10 @@ pub struct ModelPin {
     pub sees: bool,
     /// For a model that reelproof trained.
     pub trained_video: Option<Video>,
+    /// For a model that was named with `?checkpoint=`.
+    pub(crate) origin: Option<Origin>,
+    /// `base` and `adapter` are then those that its job started with.
+    checkpoint: Option<Box<CheckpointPin>>,
 }
 
 fn is_weights(name: &str) -> bool {
@@ -103,15 +108,23 @@ impl ModelPin {
         pin.require_files().map(|()| pin)
     }
 
-    /// None for a data job, which runs its model only in a consultant's role.
+    /// None for a job that runs no model of its own.
     pub(crate) fn of_job(spec: &JobSpec, pin: impl FnOnce(&Reference) -> Result<Self>) -> Result<Option<Self>> {
         let model = spec.common.model.as_ref().ok_or_else(|| Reason::InvalidSpec.because("it is not set; set it"));
-        let pin = (!matches!(spec.work, Work::Curate(_))).then(|| model.and_then(pin));
+        let pin = spec.runs_own_model().then(|| model.and_then(pin));
         pin.transpose().map_err(|failure| failure.at("model"))
     }
 
     /// Reads the settings alone, so an unknown architecture is refused before any weights are fetched.
     pub(crate) fn locate(access: &Access, reference: &Reference) -> Result<Self> {
+        if let (place, Some(which)) = reference.split_checkpoint()? {
+            let (origin, found) = Origin::find(access, place, which)?;
+            let pin = match found {
+                Found::Output(output) => Self::locate(access, &output)?,
+                Found::Checkpoint(checkpoint) => Self::of_checkpoint(checkpoint),
+            };
+            return Ok(Self { origin: Some(origin), ..pin });
+        }
         let (mut place, mut adapter_rank) = (access.open(reference)?, 0);
         let adapter = FolderPin::new(&place, |name| [PeftConfig::FILE, PeftConfig::WEIGHTS_FILE].contains(&name))?;
         let adapter = adapter.files.contains_key(PeftConfig::FILE).then_some(adapter);
@@ -128,7 +141,14 @@ impl ModelPin {
         let top = adapter.as_ref().unwrap_or(&base);
         let read = |stamp| lineage::trained_video(&access.open(&top.uri)?.join(lineage::FILE).read(Some(stamp))?);
         let trained_video = top.files.get(lineage::FILE).map_or(Ok(None), read)?;
-        Ok(Self { base, adapter, adapter_rank, sees, trained_video })
+        Ok(Self { base, adapter, adapter_rank, sees, trained_video, origin: None, checkpoint: None })
+    }
+
+    fn of_checkpoint(checkpoint: Box<CheckpointPin>) -> Self {
+        let (start, trained_video) = (checkpoint.record.start.clone(), checkpoint.record.job.video());
+        // At most this: an adapter of the same shape is trained further, not stacked on.
+        let adapter_rank = checkpoint.record.tuning.lora().map_or(0, |lora| lora.rank as usize + start.adapter_rank);
+        Self { adapter_rank, trained_video, checkpoint: Some(checkpoint), ..start }
     }
 
     pub(crate) fn require_files(&self) -> Result<()> {
@@ -149,26 +169,37 @@ impl ModelPin {
     }
 
     pub(crate) fn is_local(&self) -> bool {
-        self.folders().all(|folder| folder.uri.is_path())
+        self.checkpoint.is_none() && self.folders().all(|folder| folder.uri.is_path())
     }
 
     pub fn uri(&self) -> &Reference {
-        &self.adapter.as_ref().unwrap_or(&self.base).uri
+        self.checkpoint.as_ref().map_or(&self.adapter.as_ref().unwrap_or(&self.base).uri, |checkpoint| &checkpoint.uri)
+    }
+
+    /// Whether the weights beneath any adapter exist only in a checkpoint, which retention will remove.
+    pub(crate) fn has_passing_base(&self) -> bool {
+        self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_whole_model())
+    }
+
+    /// Whether the model's next version is likely to have the same vision tower.
+    pub(crate) fn has_lasting_tower(&self) -> bool {
+        self.adapter_rank > 0 || self.trained_video.is_none()
     }
 
     /// Changes when any of the model's files does.
     pub fn id(&self) -> String {
-        digest(json!([self.base, self.adapter]).to_string())
+        let checkpoint = self.checkpoint.as_ref().map(|checkpoint| (&checkpoint.uri, &checkpoint.attempt));
+        digest(json!([self.base, self.adapter, checkpoint]).to_string())
     }
 
     pub(crate) fn base_id(&self) -> String {
-        self.base.id()
+        if self.has_passing_base() { self.id() } else { self.base.id() }
     }
 
     /// Whether this model can run on the weights that a job starts with. Full tuning merges any adapter into them.
     pub(crate) fn runs_on(&self, start: &Self, work: &Work) -> bool {
         self.id() == start.id()
-            || (self.base_id() == start.base_id() && !(work.tunes_fully() && start.adapter.is_some()))
+            || (self.base_id() == start.base_id() && !(work.tunes_fully() && start.adapter_rank > 0))
     }
 
     /// Copies what is on the hub into storage, unless it is there, so that no later pod depends on the hub.
@@ -194,6 +225,10 @@ impl ModelPin {
         storage: Option<&Place>,
         fetched: &[&ModelFiles],
     ) -> Result<ModelFiles> {
+        if let Some((checkpoint, origin)) = self.checkpoint.as_ref().zip(self.origin.as_ref()) {
+            let start = checkpoint.record.start.fetch_through(access, storage, fetched)?;
+            return checkpoint.apply(access, origin, start, self.base_id());
+        }
         let scratch = tempfile::tempdir()?;
         let fetch = |pin: &FolderPin, name: &str| pin.fetch(access, storage, scratch.path().join(name));
         let adapter = self.adapter.as_ref().map(|adapter| fetch(adapter, "adapter")).transpose()?;

@@ -2,7 +2,7 @@
 
 use reelproof_model::Sizes;
 use reelproof_spec::{
-    Consultant, CustomReward, JobSpec, Reference, Result, Role, Source, Template, Url, Work, to_json,
+    Consultant, CustomReward, Eval, JobSpec, Reference, Result, Role, Server, Source, Template, Url, Work, to_json,
 };
 use reelproof_store::{Place, digest, parse_stored};
 use serde::{Deserialize, Serialize};
@@ -16,15 +16,25 @@ const VERSION: u32 = 1;
 /// Raise this when the same inputs and settings would give another result.
 const COMPUTATION_VERSION: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Pins {
     version: u32,
-    /// None for a data job.
+    /// None for a data job or a server's evaluation.
     pub model: Option<ModelPin>,
     pub consultants: ConsultantPins,
     pub data: Vec<DataPin>,
     /// Of the largest possible row.
     pub sizes: Sizes,
+    pub baseline: Option<BaselinePin>,
+    /// Random, for a server's evaluation: nothing tells whether it still has the weights that it had.
+    pub occasion: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum BaselinePin {
+    Model(Box<ModelPin>, Sizes),
+    Report(Reference),
 }
 
 fn place(storage: &Place, name: &str) -> Place {
@@ -33,7 +43,13 @@ fn place(storage: &Place, name: &str) -> Place {
 
 impl Pins {
     pub fn new(model: Option<ModelPin>, consultants: ConsultantPins, data: Vec<DataPin>) -> Self {
-        Self { version: VERSION, model, consultants, data, sizes: Sizes::default() }
+        Self { version: VERSION, model, consultants, data, sizes: Sizes::default(), baseline: None, occasion: None }
+    }
+
+    /// Every model that the job runs.
+    pub fn models(&self, spec: &JobSpec) -> Vec<&ModelPin> {
+        let baseline = if let Some(BaselinePin::Model(pin, _)) = &self.baseline { Some(&**pin) } else { None };
+        self.consultants.all(spec).into_iter().map(|(_, pin, _)| pin).chain(&self.model).chain(baseline).collect()
     }
 
     /// Returns the name to load them by.
@@ -63,6 +79,12 @@ impl Pins {
                 (*endpoint, *connection) = (Url(digest(&endpoint.0)), Default::default());
             }
         }
+        if let Work::Eval(eval) = &mut work {
+            **eval = Eval { max_skipped_percent: 0.0, sampling: eval.sampling(), ..eval.by_itself() };
+            if let Some(Server { endpoint, connection, .. }) = &mut eval.server {
+                (*endpoint, *connection) = (Url(digest(&endpoint.0)), Default::default());
+            }
+        }
         let (sources, seats) = work.inputs_mut();
         for (source, pin) in sources.into_iter().zip(&self.data) {
             *source = Source { uri: Reference(pin.id()), limit: source.limit, ..Source::default() };
@@ -82,6 +104,7 @@ impl Pins {
         to_json(&json!({
             "computation": COMPUTATION_VERSION,
             "model": self.model.as_ref().map(ModelPin::id),
+            "occasion": self.occasion,
             "work": work,
             "loss": loss,
             "consultants": Value::Object(spec.consultants().into_iter().map(consulted).collect()),

@@ -79,7 +79,14 @@ pub fn largest_row(spec: &JobSpec, architecture: &Architecture, rows: Option<Tex
         let is_such = |example: &Example| example.media.as_ref().is_some_and(|media| media.is_image() == image);
         rows.map_or(!image, |rows| rows.examples.iter().any(is_such))
     };
-    with_media(architecture, text, &spec.common.video(), [has(false), has(true)])
+    let all = spec.videos().into_iter().map(|video| with_media(architecture, text, &video, [has(false), has(true)]));
+    let larger = |a: Sizes, b: Sizes| Sizes {
+        prompt: a.prompt.max(b.prompt),
+        media: a.media.max(b.media),
+        slice: a.slice.max(b.slice),
+        ..a
+    };
+    Ok(all.collect::<Result<Vec<_>>>()?.into_iter().reduce(larger).unwrap_or_default())
 }
 
 /// For a question and a reply of so many tokens, with videos, images, both or neither.

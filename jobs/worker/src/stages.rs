@@ -1,23 +1,27 @@
 //! The two stages of a job.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use reelproof_feed::{Example, Media, Tracker, media_failure, precision};
-use reelproof_model::Hardware;
+use reelproof_model::{Hardware, Sizes};
 use reelproof_scoring::Prompts;
-use reelproof_spec::{JobSpec, Order, Outcome, Reason, Report, Result, Summary};
+use reelproof_spec::{JobSpec, Order, Outcome, Reason, Reference, Report, Result, Summary, Work};
 use reelproof_store::{Access, Cache, Commit, Place, Secrets};
+use reelproof_team::Team;
 use serde_json::json;
 
+use crate::checkpoint::{Origin, Record};
 use crate::compute::Shared;
 use crate::consultants::{ConsultantPins, probed_panel};
 use crate::data::DataPin;
 use crate::memory::{Capacity, MemoryPlan, Models};
-use crate::pins::Pins;
+use crate::pins::{BaselinePin, Pins};
 use crate::ranks::Placement;
 use crate::sizes::Texts;
-use crate::{ModelPin, Site, fitness, sizes};
+use crate::{ModelPin, Site, evaluation, fitness, lineage, sizes};
 
 /// What the process that runs a job provides.
 pub struct Host<'a> {
@@ -29,30 +33,34 @@ pub struct Host<'a> {
     pub stop: &'a AtomicBool,
 }
 
+/// A job that waits longer for its pods than this may find its checkpoint gone.
+const HOLD: Duration = Duration::from_hours(7 * 24);
+
 pub fn carry_out(order: &Order, host: Host) -> Summary {
     let mut tracker = Tracker::new(host.on_progress, host.stop);
     let result = Stage::open(&order.spec, host.secrets, host.site).and_then(|stage| match &order.pins {
         None => stage.prepare(),
         Some(name) => stage.work(&Pins::load(&stage.storage, name)?, &host.cache, host.stop, &mut tracker),
     });
-    result.unwrap_or_else(|failure| Summary { outcome: Outcome::Failed(failure), report: tracker.latest })
+    result.unwrap_or_else(|failure| Summary::new(Outcome::Failed(failure), tracker.latest))
 }
 
+#[derive(Clone)]
 pub struct Stage<'a> {
     pub spec: &'a JobSpec,
-    pub access: Access,
+    pub access: Arc<Access>,
     pub storage: Place,
     site: Site,
 }
 
 fn finished(commit: &Commit) -> Summary {
     let report = serde_json::from_value(commit.details().clone()).ok();
-    Summary { outcome: Outcome::Finished { output: commit.folder().uri() }, report }
+    Summary::new(Outcome::Finished { output: commit.folder().uri() }, report)
 }
 
 impl<'a> Stage<'a> {
     fn open(spec: &'a JobSpec, secrets: Secrets, site: Site) -> Result<Self> {
-        let access = Access::new(&spec.common, secrets);
+        let access = Arc::new(Access::new(&spec.common, secrets));
         let storage = spec
             .common
             .storage
@@ -61,25 +69,39 @@ impl<'a> Stage<'a> {
         Ok(Self { spec, storage: access.open(&storage.uri).map_err(|failure| failure.at("storage"))?, access, site })
     }
 
+    /// For another job in the same place.
+    pub fn for_job<'b>(&self, spec: &'b JobSpec) -> Stage<'b> {
+        Stage { spec, access: self.access.clone(), storage: self.storage.clone(), site: self.site.clone() }
+    }
+
     pub fn in_pod(&self) -> bool {
         matches!(self.site, Site::Pod { .. })
     }
 
-    fn output(&self, pins: &Pins) -> Place {
-        self.storage.join(&format!("outputs/{}", pins.key(self.spec)))
+    /// Where pods keep their copies of hub models.
+    pub fn mirrors(&self) -> Option<&Place> {
+        self.in_pod().then_some(&self.storage)
+    }
+
+    fn output(&self, key: &str) -> Place {
+        self.storage.join(&format!("outputs/{key}"))
+    }
+
+    pub fn checkpoints(&self, pins: &Pins) -> Place {
+        self.storage.join(&format!("checkpoints/{}", pins.key(self.spec)))
     }
 
     /// An output whose files have been removed is made again.
-    pub fn finished_output(&self, pins: &Pins) -> Result<Option<Summary>> {
-        match Commit::find(&self.output(pins))? {
+    pub fn finished_output(&self, key: &str) -> Result<Option<Summary>> {
+        match Commit::find(&self.output(key))? {
             Some(commit) if commit.is_complete()? => Ok(Some(finished(&commit))),
-            Some(_) => Commit::retract(&self.output(pins)).map(|()| None),
+            Some(_) => Commit::retract(&self.output(key)).map(|()| None),
             None => Ok(None),
         }
     }
 
-    pub fn publish(&self, pins: &Pins, folder: &Path, tracker: &Tracker) -> Result<Summary> {
-        Commit::write(&self.output(pins), folder, json!(tracker.latest)).map(|commit| finished(&commit))
+    pub fn publish(&self, key: &str, folder: &Path, report: Option<&Report>) -> Result<Summary> {
+        Commit::write(&self.output(key), folder, json!(report)).map(|commit| finished(&commit))
     }
 
     /// Needs no GPU: pins the references, checks the rows and the servers, and looks for the output.
@@ -87,40 +109,127 @@ impl<'a> Stage<'a> {
         let Self { spec, access, storage, .. } = self;
         let prompts = Prompts::new(spec.common.templates.as_ref())?;
         let model = ModelPin::of_job(spec, |model| ModelPin::resolve(access, model))?;
+        if let Some(model) = model
+            .as_ref()
+            .filter(|model| model.has_passing_base() && spec.work.training().is_some() && !spec.work.tunes_fully())
+        {
+            let remedy = "an adapter needs a base that lasts, so train on what `reelproof export` makes of it";
+            return Err(
+                Reason::InvalidSpec.because(format!("model: {} is a checkpoint of full tuning; {remedy}", model.uri()))
+            );
+        }
         let consultants = ConsultantPins::resolve(spec, access, model.as_ref())?;
         let (data, examples) = pin_data(spec, access, model.as_ref(), &consultants)?;
         let mut pins = Pins::new(model, consultants, data);
-        if let Some(summary) = self.finished_output(&pins)? {
-            return Ok(summary);
+        evaluation::pin(self, &mut pins, &examples)?;
+        self.hold_checkpoints(&pins)?;
+        let summary = self.reuse(&pins).transpose().unwrap_or_else(|| {
+            self.check(&mut pins, &prompts, &examples)?;
+            Ok(Summary::new(Outcome::Prepared { pins: pins.store(storage)? }, None))
+        });
+        let summary = self.releasing(&pins, summary)?;
+        let Some((training, start)) = spec.work.training().zip(pins.model.as_ref()) else { return Ok(summary) };
+        let (job, output) = (lineage::Job::new(spec, &pins, start), Reference(self.output(&pins.key(spec)).uri()));
+        Record { start: start.clone(), tuning: training.tuning.clone(), job, output }
+            .store(&self.checkpoints(&pins))?;
+        Ok(Summary { checkpoints: Some(self.checkpoints(&pins).uri()), ..summary })
+    }
+
+    /// The job's result, if no model has to be run for it.
+    fn reuse(&self, pins: &Pins) -> Result<Option<Summary>> {
+        match self.spec.work {
+            Work::Eval(_) => evaluation::conclude(self, pins),
+            _ => self.finished_output(&pins.key(self.spec)),
         }
-        let watches = pins.model.is_some() || spec.consultants().iter().any(|(role, _)| role.watches());
+    }
+
+    fn hold_checkpoints(&self, pins: &Pins) -> Result<()> {
+        for (pin, owner) in self.holders(pins) {
+            pin.hold(&self.access, &owner, HOLD)?;
+            if !pin.still_exists(&self.access)? {
+                return Err(
+                    Reason::StorageUnavailable.because("the checkpoint was removed just as it was chosen; try again")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn holders<'b>(&self, pins: &'b Pins) -> Vec<(&'b Origin, String)> {
+        let origins = pins.models(self.spec).into_iter().filter_map(|pin| pin.origin.as_ref());
+        origins.zip(0..).map(|(origin, index)| (origin, format!("{}-{index}", pins.key(self.spec)))).collect()
+    }
+
+    /// Gives up the job's holds if no attempt will follow.
+    fn releasing(&self, pins: &Pins, result: Result<Summary>) -> Result<Summary> {
+        let is_over = result.as_ref().map_or_else(
+            |failure| failure.reason.is_final(),
+            |summary| !matches!(summary.outcome, Outcome::Prepared { .. }),
+        );
+        for (origin, owner) in self.holders(pins).into_iter().filter(|_| is_over) {
+            origin
+                .release(&self.access, &owner)
+                .unwrap_or_else(|failure| tracing::warn!("a checkpoint stays held for a week: {failure}"));
+        }
+        result
+    }
+
+    fn check(&self, pins: &mut Pins, prompts: &Prompts, examples: &[Example]) -> Result<()> {
+        let Self { spec, access, .. } = self;
+        let watches =
+            !matches!(spec.work, Work::Curate(_)) || spec.consultants().iter().any(|(role, _)| role.watches());
         if watches && examples.iter().flat_map(|example| &example.media).any(Media::needs_ffmpeg) {
             reelproof_media::check_installed().map_err(media_failure)?;
         }
-        if let Some(model) = &pins.model {
-            let rows = Texts { prompts: &prompts, chat: &model.chat(access)?, examples: &examples };
-            pins.sizes = sizes::largest_row(spec, &model.architecture(access)?, Some(rows))?;
-        }
-        // A pod that is too small for even this would be killed before it could say so.
-        if let (0, capacity @ Capacity::Pod(_)) = (spec.common.gpus(), Capacity::of_host(&spec.common, self.in_pod())) {
-            let models =
-                Models::new(spec, pins.model.as_ref(), &pins.consultants, pins.sizes, |pin| pin.architecture(access))?;
-            let hardware = Hardware::this_cpu(precision(spec.common.precision));
-            MemoryPlan::new(&spec.work, &models, spec.common.ranks(), hardware, capacity).check()?;
+        let consultants = &pins.consultants;
+        let fitted = |model: Option<&ModelPin>| -> Result<Sizes> {
+            let largest_row = |model: &ModelPin| {
+                sizes::largest_row(
+                    spec,
+                    &model.architecture(access)?,
+                    Some(Texts { prompts, chat: &model.chat(access)?, examples }),
+                )
+            };
+            let sizes = model.map(largest_row).transpose()?.unwrap_or_default();
+            // A pod that is too small for even this would be killed before it could say so.
+            if let (0, capacity @ Capacity::Pod(_)) =
+                (spec.common.gpus(), Capacity::of_host(&spec.common, self.in_pod()))
+            {
+                let models = Models::new(spec, model, consultants, sizes, |pin| pin.architecture(access))?;
+                let hardware = Hardware::this_cpu(precision(spec.common.precision));
+                MemoryPlan::new(&spec.work, &models, spec.common.ranks(), hardware, capacity).check()?;
+            }
+            Ok(sizes)
+        };
+        pins.sizes = fitted(pins.model.as_ref())?;
+        if let Some(BaselinePin::Model(model, sizes)) = &mut pins.baseline {
+            *sizes = fitted(Some(model)).map_err(|failure| failure.at("baseline.model"))?;
         }
         probed_panel(spec, access)?;
-        if self.in_pod() {
-            let consulted = pins.consultants.all(spec).into_iter().map(|(_, pin, _)| pin);
-            consulted.chain(&pins.model).try_for_each(|pin| pin.mirror(access, storage))?;
-        }
-        Ok(Summary { outcome: Outcome::Prepared { pins: pins.store(storage)? }, report: None })
+        self.mirrors()
+            .map_or(Ok(()), |storage| pins.models(spec).into_iter().try_for_each(|pin| pin.mirror(access, storage)))
     }
 
     fn work(&self, pins: &Pins, cache: &Cache, stop: &AtomicBool, tracker: &mut Tracker) -> Result<Summary> {
-        let placement = &Placement::new(&self.spec.common, &self.site)?;
-        let shared = Shared { stage: self, pins, placement, cache, fetched: Default::default() };
-        let unheard = |own_rank, team: &mut _| shared.run(own_rank, team, &mut Tracker::new(&|_| {}, stop));
-        placement.run(&self.spec.common, &self.storage, stop, |team| shared.run(0, team, tracker), unheard)
+        let (placement, baseline) =
+            (&Placement::new(&self.spec.common, &self.site)?, evaluation::baseline_job(self.spec, pins));
+        let shared = |stage, pins| Shared { stage, pins, placement, cache, fetched: Default::default() };
+        let (first, own) =
+            (baseline.as_ref().map(|(spec, pins)| shared(self.for_job(spec), pins)), shared(self.clone(), pins));
+        let run = |own_rank, team: &mut Team, tracker: &mut Tracker| {
+            first.as_ref().map(|baseline| baseline.run(own_rank, team, tracker)).transpose()?;
+            let summary = own.run(own_rank, team, tracker)?;
+            Ok(if self.spec.work.eval().is_some() {
+                team.lead(|| evaluation::conclude(self, pins))?.unwrap_or(summary)
+            } else {
+                summary
+            })
+        };
+        let unheard = |own_rank, team: &mut _| run(own_rank, team, &mut Tracker::new(&|_| {}, stop));
+        self.releasing(
+            pins,
+            placement.run(&self.spec.common, &self.storage, stop, |team| run(0, team, tracker), unheard),
+        )
     }
 }
 
@@ -138,8 +247,8 @@ pub fn pin_data(
     let blind = watching.find(|(_, pin)| !pin.sees).map(|(name, _)| name);
     let (mut pins, mut all) = (Vec::new(), Vec::new());
     // Only `check` meets an earlier phase's output before it exists.
-    for (entry, source) in spec.work.sources().iter().enumerate().filter(|(_, source)| source.uri.phase().is_none()) {
-        let (pin, examples) = DataPin::resolve(access, source, spec.common.seed(), entry)?;
+    for (entry, _) in spec.work.sources().iter().enumerate().filter(|(_, source)| !source.uri.is_pending()) {
+        let (pin, examples) = DataPin::resolve(access, spec, entry)?;
         examples.iter().try_for_each(|example| fitness::check(&spec.work, blind.as_deref(), example))?;
         pins.push(pin);
         all.extend(examples);

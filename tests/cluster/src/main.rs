@@ -2,6 +2,7 @@
 
 mod ranks;
 mod recipes;
+mod schedules;
 mod support;
 
 use std::collections::BTreeSet;
@@ -12,7 +13,7 @@ use reelproof_store::{Access, Secrets};
 use reelproof_worker::ModelPin;
 use serde_json::{Value, json};
 
-use crate::support::{Space, explanation, output_of, rclone, repository};
+use crate::support::{Space, explanation, output_of, rclone};
 
 fn upload_model(space: &Space, name: &str) -> String {
     let access = Access::new(&Common::default(), Secrets::Environment);
@@ -215,7 +216,4 @@ fn the_api_server_refuses_what_the_command_line_refuses() {
     let phase = |index: usize| json!({"name": format!("p{index}"), "model": if index == 0 { "m".into() } else { format!("phase://p{}", index - 1) }, "grpo": {"data": data[..if index < 4 { 32 } else { 1 }]}});
     let largest = space.resource("TrainingRun", "largest", json!({"phases": (0..32).map(phase).collect::<Value>()}));
     output_of(&mut space.command("create --dry-run=server -f -"), &largest.to_string()).unwrap();
-    for example in ["manifests/examples", "cli/src/demo/demo.yaml"] {
-        output_of(space.command("apply --dry-run=server -f").arg(repository(example)), "").unwrap();
-    }
 }

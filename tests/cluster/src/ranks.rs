@@ -96,8 +96,9 @@ fn two_pods_train_as_one_and_each_holds_half_of_the_optimiser() {
     let start = tensors(&repository("tests/parity/fixtures/tiny-qwen2.5-vl"));
     let changes = start.iter().flat_map(|(name, start)| two[name].iter().zip(&one[name]).zip(start));
     let change = distance(changes.map(|((two, one), start)| (two - start, one - start)));
-    let size =
-        |folder: &Path, rank: u32| folder.join(format!("rank-000{rank}.safetensors")).metadata().unwrap().len() as f64;
+    let size = |folder: &Path, rank: u32| {
+        folder.join(format!("rank-000{rank}-first_moment.safetensors")).metadata().unwrap().len() as f64
+    };
     let shares = [0, 1].map(|rank| size(&first_of_two, rank) / size(&first_of_one, 0));
     println!("gradient {gradient:.1e}, change in weights {change:.1e}, shares {shares:.3?}");
     assert!(gradient < 1e-5 && change < 1e-3 && shares.iter().all(|share| (0.48..0.52).contains(share)));

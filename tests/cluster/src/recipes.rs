@@ -57,4 +57,7 @@ fn all_five_kinds_succeed_with_independent_branches_side_by_side() {
 fn the_api_server_accepts_the_examples() {
     let space = Space::new("examples");
     space.kubectl(&format!("apply --dry-run=server --recursive -f {}", repository("manifests/examples").display()));
+    if let Ok(folder) = std::env::var("REELPROOF_EXAMPLES") {
+        println!("{}", space.kubectl(&format!("apply --dry-run=server -f {folder}")));
+    }
 }

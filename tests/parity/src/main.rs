@@ -197,7 +197,7 @@ fn loss_trace(subject: &Subject, tuning: Tuning, precision: &str, tolerance: Tol
         match carry_out(&order, host).outcome {
             Outcome::Prepared { pins } => order.pins = Some(pins),
             Outcome::Finished { output } => break output,
-            Outcome::Failed(failure) => panic!("{failure}"),
+            Outcome::Failed(failure) | Outcome::Rejected { failure, .. } => panic!("{failure}"),
         }
     };
     let metrics = std::fs::read_to_string(format!("{output}/metrics.jsonl")).unwrap();
