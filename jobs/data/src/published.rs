@@ -76,13 +76,13 @@ pub fn nextqa(record: &mut Record, position: Position) -> Checked<Row> {
     let (by_index, video) = (record.has("video"), record.required(&["video", "video_id"])?);
     let options = (0..5).map(|index| record.required(&[&format!("a{index}")])).collect::<Checked<Vec<_>>>()?;
     let answer = record.required(&["answer"])?;
-    let index = answer.parse().ok().filter(|&index| by_index && index < options.len());
+    let index = (0..options.len()).find(|&index| by_index && crate::parse_number(&answer) == Some(index as f64));
     let index = index.or_else(|| options.iter().position(|option| *option == answer));
     let answer = checked_answer(Problem::Choice, index.map_or(answer, |index| option_letter(index).into()), &options)?;
     let (id, question) = (format!("{video}_{}", record.required(&["qid"])?), record.required(&["question"])?);
     let (media, problem, options) = (Some(checked_path(&video)?), Problem::Choice, labelled(options));
     let mut row = Row { id, media, problem, question, options, answer, position, ..Row::default() };
-    row.notes.category = record.text(&["type"])?;
+    row.notes.category = record.text(&["type"])?.map(|kind| kind.to_uppercase());
     Ok(row)
 }
 
