@@ -4,18 +4,19 @@ CARGO_FLAGS := --release --workspace --locked
 CUDA_FLAGS := $(CARGO_FLAGS) --features reelproof/cuda
 PYTHON := "$$(scripts/python-env)/python"
 
-.PHONY: tools build demo test lint manifests images e2e parity real-server bench bench-nightly bench-rewards bench-evidence cuda cuda-lint gpu-check gpu-rehearsal full-size
+.PHONY: tools build demo test lint manifests images e2e parity real-server bench bench-nightly bench-transfer bench-load bench-rewards bench-evidence cuda cuda-lint gpu-check gpu-rehearsal full-size
 
 tools:
 	@scripts/install-tools
 
 build: tools
 	cargo build $(CARGO_FLAGS)
+	ln -sf reelproof $(BIN)/kubectl-reelproof
 
 demo: build
 	$(BIN)/reelproof demo
 
-test e2e parity real-server bench bench-nightly bench-rewards bench-evidence: export AWS_EC2_METADATA_DISABLED := true
+test e2e parity real-server bench bench-nightly bench-transfer bench-load bench-rewards bench-evidence: export AWS_EC2_METADATA_DISABLED := true
 
 test: tools
 	cargo test $(CARGO_FLAGS) --no-fail-fast
@@ -25,8 +26,7 @@ lint: tools
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 
 manifests: build
-	$(BIN)/reelproof-operator crds > manifests/crds.yaml
-	$(BIN)/reelproof-operator manifests > manifests/install.yaml
+	scripts/make-manifests $(BIN)/reelproof-operator
 
 images: build
 	scripts/make-images $(BIN) dist/images
@@ -47,6 +47,14 @@ bench: build
 
 bench-nightly: build
 	$(PYTHON) bench/nightly.py $(BIN)/reelproof $(PEER)
+
+# These two need what `make e2e` does, and the second the operator that it installs.
+bench-transfer: tools
+	cargo build $(CARGO_FLAGS) --examples
+	python3 bench/transfer.py $(BIN)/examples/transfer
+
+bench-load:
+	python3 bench/load.py
 
 bench-rewards: build
 	python3 bench/rewards.py $(BIN)/reelproof reelproof-demo-dpl

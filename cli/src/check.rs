@@ -18,6 +18,9 @@ pub struct Check {
     /// The memory of each GPU that the manifest asks for, such as 40G. The default is what an "80 GB" card leaves free.
     #[arg(long, default_value = "78Gi", value_parser = bytes)]
     gpu_memory: usize,
+    /// What each pod can upload in a second, for the time that a save takes.
+    #[arg(long, default_value = "200M", value_parser = bytes)]
+    upload_rate: usize,
 }
 
 fn bytes(text: &str) -> Result<usize, &'static str> {
@@ -67,7 +70,7 @@ impl Check {
         for (name, job) in jobs {
             let (_bar, job) = (Bar::new(&name), with_stand_ins(job, &earlier));
             let checked = match local_runs::resolve(&job) {
-                Ok(job) => reelproof_worker::check(&job, self.gpu_memory),
+                Ok(job) => reelproof_worker::check(&job, self.gpu_memory, self.upload_rate),
                 Err(failure) => Checked { problems: vec![failure], ..Checked::default() },
             };
             phases.push(Phase { checked, name: name.clone() });
@@ -87,10 +90,11 @@ impl Check {
     }
 }
 
-fn describe(Phase { name, checked: Checked { rows, memory, problems } }: &Phase) -> String {
+fn describe(Phase { name, checked: Checked { rows, memory, save, problems } }: &Phase) -> String {
     let rows = rows.map_or("rows unknown".into(), |rows| format!("{rows} rows"));
     let mut lines = vec![format!("{name}: {}, {rows}", if problems.is_empty() { "ok" } else { "not ok" })];
     lines.extend(memory.iter().filter(|plan| plan.fits).map(|plan| format!("  memory: {plan}")));
+    lines.extend(save.iter().map(|plan| format!("  save: {plan}")));
     lines.extend(problems.iter().map(|problem| format!("  problem: {problem}")));
     lines.join("\n")
 }

@@ -5,13 +5,17 @@ mod check;
 mod demo;
 mod export;
 mod frames;
+mod gc;
+mod kubectl;
 mod local_runs;
+mod logs;
 mod output;
 mod progress;
 mod report;
 mod rows;
 mod run;
 mod score;
+mod status;
 mod worker;
 
 use std::process::ExitCode;
@@ -48,7 +52,10 @@ enum Command {
     Frames(frames::Frames),
     Ask(ask::Ask),
     Score(score::Score),
+    Status(status::Status),
+    Logs(logs::Logs),
     Report(report::Report),
+    Gc(gc::Gc),
     Export(export::Export),
     #[command(hide = true)]
     Worker(worker::Worker),
@@ -66,6 +73,9 @@ fn main() -> ExitCode {
         Command::Check(check) => check.run(output),
         Command::Score(score) => score.run(output),
         Command::Report(report) => report.run(output),
+        Command::Status(status) => status.run(output),
+        Command::Logs(logs) => logs.run(),
+        Command::Gc(gc) => gc.run(output),
         Command::Export(export) => export.run(output),
         Command::Worker(worker) => worker.run(),
     };

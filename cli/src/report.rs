@@ -1,13 +1,16 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use reelproof_crds::{RUN_KIND, Workload};
 use reelproof_report::{Cell, Comparison, Evaluation, PAGE_FILE, compare, training_page};
 use reelproof_spec::{Common, Reason, Reference};
 use reelproof_store::{Access, Place, Secrets};
 use reelproof_worker::{read_evaluation, read_lines};
 use serde_json::{Value, json};
 
+use crate::kubectl::{Kubectl, text};
 use crate::output::{Output, table, with_interval};
+use crate::status::parts_of;
 
 const METRICS_FILE: &str = "metrics.jsonl";
 const SAMPLES_FILE: &str = "samples.jsonl";
@@ -16,22 +19,50 @@ const SAMPLES_FILE: &str = "samples.jsonl";
 /// with the first.
 #[derive(clap::Args)]
 pub struct Report {
-    /// Jobs' outputs, as their status names them: folders or s3://BUCKET/PREFIX.
+    /// Jobs' outputs, as folders or s3://BUCKET/PREFIX. Or on a cluster, run://RUN/PHASE, or the NAME of a run, job or
+    /// schedule for its latest output; the keys to its storage come from the AWS_* variables.
     #[arg(required = true)]
     results: Vec<String>,
     /// Where the page of a single result goes.
     #[arg(long, default_value = "reelproof-report.html")]
     out: PathBuf,
+    #[command(flatten)]
+    kubectl: Kubectl,
 }
 
 impl Report {
-    pub fn run(self, output: Output) -> anyhow::Result<()> {
-        let access = Access::new(&Common::default(), Secrets::Environment);
-        let open = |result: &String| {
-            let place = access.open(&Reference(result.clone()))?;
-            Ok(if place.stat()?.is_some() { place.parent() } else { place })
+    fn open(&self, result: &str) -> anyhow::Result<Place> {
+        let is_name = !result.contains('/') && !std::path::Path::new(result).exists();
+        let (common, uri) = match result.strip_prefix("run://").map(|rest| rest.split_once('/').unwrap_or((rest, ""))) {
+            Some((run, phase)) => self.on_cluster(&format!("{}/{run}", RUN_KIND.name), phase)?,
+            None if is_name => self
+                .on_cluster(result, "")
+                .with_context(|| format!("{result} is no folder, so it is looked for on the cluster"))?,
+            None => (Common::default(), result.into()),
         };
-        let places = self.results.iter().map(open).collect::<reelproof_spec::Result<Vec<_>>>()?;
+        let place = Access::new(&common, Secrets::Environment).open(&Reference(uri))?;
+        Ok(if place.stat()?.is_some() { place.parent() } else { place })
+    }
+
+    /// The settings and the output of a phase, or else of the last that has one.
+    fn on_cluster(&self, name: &str, phase: &str) -> anyhow::Result<(Common, String)> {
+        let resource = self.kubectl.find(name)?;
+        let mut parts = parts_of(&resource).into_iter().rev().filter(|part| phase.is_empty() || part.name == phase);
+        let missing =
+            || Reason::InputNotFound.because(format!("{name} has no such output yet; see `reelproof status {name}`"));
+        let (part, output) = parts.find_map(|part| Some((part.name, part.results.output?))).ok_or_else(missing)?;
+        let common = match Workload::of(text(&resource["kind"]), &resource["spec"])? {
+            Workload::Run(phases) => {
+                phases.into_iter().find(|(name, _)| *name == part).map(|(_, job)| job.common).unwrap_or_default()
+            }
+            Workload::Job(job) => job.common,
+        };
+        // The manifest's endpoint may have a name that only pods can resolve.
+        Ok((if std::env::var_os("AWS_ENDPOINT_URL").is_some() { Common::default() } else { common }, output))
+    }
+
+    pub fn run(self, output: Output) -> anyhow::Result<()> {
+        let places = self.results.iter().map(|result| self.open(result)).collect::<anyhow::Result<Vec<_>>>()?;
         let page = if let [only] = &places[..] { Some(page_of(only)?) } else { None };
         let written = page.as_ref().map(|(page, _)| std::fs::write(&self.out, page).map(|()| &self.out));
         let written = written

@@ -9,7 +9,7 @@ use reelproof_crds::{
     Attempt, AttemptState, Child, JobStatus, Manifest, Moment, Overview, RunStatus, State, Timestamp, Workload,
     decide_job, decide_run, headline, read_manifest,
 };
-use reelproof_spec::{Failure, JobSpec, Order, Outcome, Reason, Reference, Storage, Summary, to_json};
+use reelproof_spec::{Failure, JobSpec, Order, Outcome, Owner, Reason, Reference, Storage, Summary, to_json};
 use reelproof_store::{Cache, Secrets};
 use reelproof_worker::{Host, Site, carry_out};
 
@@ -36,11 +36,11 @@ impl Run {
         let name = resource["metadata"]["name"].as_str().unwrap_or_default();
         let (status, overview, phases) = match workload {
             Workload::Run(phases) => {
-                let status = run_phases(name, &phases, &stop);
+                let status = run_phases((&self.file, name), &phases, &stop);
                 (to_json(&status), status.overview, status.phases)
             }
             Workload::Job(job) => {
-                let status = run_job(name, &job, &stop, &|_| {});
+                let status = run_job(name, &job, owner(&self.file, name, [&*job]), &stop, &|_| {});
                 (to_json(&status), status.overview.clone(), vec![status.as_phase(name)])
             }
         };
@@ -94,7 +94,13 @@ fn moment() -> Moment {
     Moment { now: Timestamp::now(), generation: None }
 }
 
-pub fn run_phases(run: &str, phases: &[(String, JobSpec)], stop: &AtomicBool) -> RunStatus {
+/// Two manifests may have one name, on one machine or on several.
+fn owner<'a>(file: &Path, name: &str, jobs: impl IntoIterator<Item = &'a JobSpec>) -> Owner {
+    let machine = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    Owner::new(format!("local/{name}"), format!("{machine}{:?}", file.canonicalize().ok()), jobs)
+}
+
+pub fn run_phases((file, run): (&Path, &str), phases: &[(String, JobSpec)], stop: &AtomicBool) -> RunStatus {
     let (mut status, mut children) = (RunStatus::default(), BTreeMap::new());
     loop {
         let decision = decide_run(phases, &status, &children, moment());
@@ -110,7 +116,13 @@ pub fn run_phases(run: &str, phases: &[(String, JobSpec)], stop: &AtomicBool) ->
                         .for_each(|phase| *phase = own.as_phase(&name));
                     local_runs::record(&spec, run, &status);
                 };
-                let status = run_job(&name, &spec, stop, &record);
+                let status = run_job(
+                    &name,
+                    &spec,
+                    owner(file, &format!("{run}/{name}"), phases.iter().map(|(_, job)| job)),
+                    stop,
+                    &record,
+                );
                 children.insert(name, Child { spec, status });
             }
             _ => return status,
@@ -119,11 +131,11 @@ pub fn run_phases(run: &str, phases: &[(String, JobSpec)], stop: &AtomicBool) ->
 }
 
 /// `record` is told of the status whenever there are checkpoints or an output to find.
-fn run_job(name: &str, spec: &JobSpec, stop: &AtomicBool, record: &dyn Fn(&JobStatus)) -> JobStatus {
+fn run_job(name: &str, spec: &JobSpec, owner: Owner, stop: &AtomicBool, record: &dyn Fn(&JobStatus)) -> JobStatus {
     let (mut status, mut attempts, started) = (JobStatus::default(), Vec::new(), Instant::now());
     loop {
         let decision = decide_job(spec, &status, &attempts, moment());
-        if decision.status.attempt.failures > status.attempt.failures {
+        if decision.status.attempt.not_before > status.attempt.not_before {
             tracing::warn!(
                 "{name}: trying again after: {}",
                 decision.status.overview.explanation().unwrap_or_default().1
@@ -152,7 +164,10 @@ fn run_job(name: &str, spec: &JobSpec, stop: &AtomicBool, record: &dyn Fn(&JobSt
         };
         let summary = match local_runs::resolve(&order.spec) {
             Err(failure) if order.pins.is_none() => Summary::new(Outcome::Failed(failure), None),
-            resolved => carry_out(&Order { spec: resolved.unwrap_or(order.spec), pins: order.pins }, host),
+            resolved => carry_out(
+                &Order { spec: resolved.unwrap_or(order.spec), pins: order.pins, owner: Some(owner.clone()) },
+                host,
+            ),
         };
         attempts = vec![Attempt { number: status.attempt.number, state: AttemptState::Ended(Some(summary)) }];
     }

@@ -36,10 +36,11 @@ pub struct JobDecision {
     pub delete: Vec<u32>,
 }
 
-/// Covers all but `suspend`: any other edit starts the job over, which costs little where its output's key is the same.
+/// Covers all but `suspend` and the time to live. Any other edit starts the job over, which costs little where its
+/// output's key is the same.
 pub(crate) fn spec_hash(spec: &JobSpec) -> String {
     let mut spec = spec.clone();
-    spec.common.suspend = None;
+    (spec.common.suspend, spec.common.ttl_seconds_after_finished) = (None, None);
     blake3::hash(to_json(&spec).to_string().as_bytes()).to_hex()[..16].to_owned()
 }
 
@@ -55,6 +56,7 @@ pub fn decide_job(spec: &JobSpec, previous: &JobStatus, attempts: &[Attempt], mo
         job.conclude(summary.clone());
     }
 
+    job.keep_deadline();
     let (number, ended) = (job.status.attempt.number, job.status.overview.state.has_ended());
     let unwanted = |attempt: &&Attempt| match attempt.state {
         AttemptState::Stopping => false,
@@ -66,7 +68,11 @@ pub fn decide_job(spec: &JobSpec, previous: &JobStatus, attempts: &[Attempt], mo
     let clear = attempts.iter().all(|attempt| matches!(attempt.state, AttemptState::Ended(_)));
     let due = moment.now.as_second() >= job.status.attempt.not_before;
     let wanted = !ended && !spec.common.suspended() && state_of(number).is_none();
-    let start = (wanted && clear && due).then(|| Order { spec: spec.clone(), pins: job.status.attempt.pins.clone() });
+    let start = (wanted && clear && due).then(|| Order {
+        spec: spec.clone(),
+        pins: job.status.attempt.pins.clone(),
+        owner: None,
+    });
 
     job.describe(state_of(number));
     JobDecision { status: job.status, start, delete }
@@ -90,6 +96,21 @@ impl Job<'_> {
         self.status.results = Results::default();
         WARNINGS.into_iter().for_each(|warning| self.status.overview.set_warning(warning, None, self.moment));
         self.set(State::Pending, "Preparing", "checking the inputs");
+    }
+
+    fn keep_deadline(&mut self) {
+        let (now, began) = (self.moment.now.as_second(), &mut self.status.attempt.began);
+        match self.spec.common.pod.as_ref().and_then(|pod| pod.active_deadline_seconds) {
+            _ if self.spec.common.suspended() => *began = None,
+            Some(seconds)
+                if !self.status.overview.state.has_ended()
+                    && began.is_some_and(|began| now - began >= seconds.into()) =>
+            {
+                let remedy = "raise pod.activeDeadlineSeconds to go on from its last checkpoint";
+                self.fail(Reason::DeadlineExceeded.because(format!("the work took more than {seconds} s; {remedy}")));
+            }
+            _ => {}
+        }
     }
 
     fn record(&mut self, report: Report) {
@@ -116,6 +137,10 @@ impl Job<'_> {
         };
         report.into_iter().for_each(|report| self.record(report));
         self.status.results.checkpoints = checkpoints.or(self.status.results.checkpoints.take());
+        // Days of work may meet many crashes; only those that come in a row, with no new step between, add up.
+        if self.status.results.progress.is_some_and(|progress| progress.step > self.status.attempt.furthest_step) {
+            self.status.attempt.failures = 0;
+        }
         match outcome {
             Outcome::Rejected { output, failure } => {
                 (self.status.results.output, self.status.results.reused) =
@@ -133,7 +158,9 @@ impl Job<'_> {
                 self.set(State::Succeeded, reason, &format!("the output {words} {output}"));
                 (self.status.results.output, self.status.results.reused) = (Some(output), reused);
             }
-            Outcome::Failed(failure) if failure.reason == Reason::Interrupted => self.interrupted(failure),
+            Outcome::Failed(failure) if matches!(failure.reason, Reason::Interrupted | Reason::StoreUnreachable) => {
+                self.interrupted(failure)
+            }
             Outcome::Failed(failure) if failure.reason == Reason::Stalled => {
                 self.status.overview.set_warning(STALLED, Some(&failure.message), self.moment);
                 self.interrupted(failure);
@@ -144,7 +171,9 @@ impl Job<'_> {
                 self.fail(failure);
             }
             Outcome::Failed(failure) => {
-                self.status.attempt.failures += 1;
+                let (step, attempt) =
+                    (self.status.results.progress.map_or(0, |progress| progress.step), &mut self.status.attempt);
+                (attempt.failures, attempt.furthest_step) = (attempt.failures + 1, attempt.furthest_step.max(step));
                 self.next_attempt(self.status.attempt.failures, "Retrying", &failure.message);
             }
         }
@@ -184,10 +213,16 @@ impl Job<'_> {
             }
             Some(AttemptState::Waiting(Some(cause))) => self.set(State::Pending, "Waiting", cause),
             Some(AttemptState::Running(report)) if working => {
+                self.status.attempt.began.get_or_insert(self.moment.now.as_second());
                 report.iter().for_each(|report| self.record(report.clone()));
                 self.set(State::Running, "Running", &format!("attempt {} is at work", self.status.attempt.number));
             }
             Some(AttemptState::Running(_)) => self.set(State::Pending, "Preparing", "checking the inputs"),
+            Some(AttemptState::Waiting(None))
+                if self.status.overview.explanation().is_some_and(|(reason, _)| reason == "Waiting") =>
+            {
+                self.set(State::Pending, "Starting", "starting a new pod");
+            }
             _ if state != State::Pending => self.set(State::Pending, "Starting", "starting a new pod"),
             _ => {}
         }

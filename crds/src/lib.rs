@@ -21,7 +21,7 @@ pub use manifest::{Manifest, Workload, read_manifest, timing_of};
 pub use names::short_name;
 pub use other_runs::{named_runs, with_runs};
 pub use resources::{EVAL_KIND, GROUP, JOB_KINDS, Kind, RUN_KIND, RunSpec, SCHEDULE_KIND, ScheduleSpec, VERSION};
-pub use run::{Child, RunDecision, decide_run};
+pub use run::{Child, RunDecision, awaited, decide_run};
 pub use schedule::{Evaluated, RUN_NOW, Schedule, ScheduleDecision, ScheduleStatus, decide_schedule};
 pub use schema::definitions;
 pub use status::{JobStatus, Moment, Overview, PhaseStatus, RunStatus, State, headline};

@@ -52,6 +52,7 @@ spec_type! {
             "rule": "[has(self.sft), has(self.grpo), has(self.orpo), has(self.eval), has(self.curate)].exists_one(named, named)",
             "message": "set exactly one of sft, grpo, orpo, eval and curate",
         },
+        {"rule": "!has(self.ttlSecondsAfterFinished)", "message": "only a whole run can expire; move ttlSecondsAfterFinished to it"},
         {"rule": "!((has(self.eval) || has(self.curate)) && has(self.checkpoint))", "message": "only training has checkpoints; remove checkpoint"},
     ]))]
     pub struct Phase {
@@ -214,6 +215,7 @@ impl RunSpec {
             let mut common = Common::deserialize(&merged)?;
             // No phase may opt out of its run's suspension.
             common.suspend = (self.common.suspended() || phase.common.suspended()).then_some(true);
+            common.ttl_seconds_after_finished = None;
             let checkpoint = Option::deserialize(&merged["checkpoint"])?.filter(|_| work.training().is_some());
             Ok((name, JobSpec { common, checkpoint, work }))
         };

@@ -1,6 +1,6 @@
 //! The life of a run: each phase's job exists exactly while the phases that it names have succeeded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reelproof_spec::{JobSpec, Reference};
 
@@ -21,23 +21,30 @@ pub struct RunDecision {
     pub delete: Vec<String>,
 }
 
-/// None until every phase that the job names, and every earlier evaluation that has thresholds, has succeeded.
-fn with_outputs(job: &JobSpec, phases: &[(String, JobSpec)], earlier: &[(&str, JobStatus)]) -> Option<JobSpec> {
-    let succeeded = |status: &JobStatus| status.overview.state == State::Succeeded;
+/// The phases that one waits for: those that it names, and every earlier evaluation that has thresholds.
+pub fn awaited(phases: &[(String, JobSpec)], index: usize) -> BTreeSet<String> {
     let is_gate = |job: &JobSpec| job.work.eval().is_some_and(|eval| !eval.thresholds.is_empty());
-    if phases.iter().zip(earlier).any(|((_, job), (_, status))| is_gate(job) && !succeeded(status)) {
-        return None;
-    }
-    let mut job = job.clone();
-    let output = |phase: &str| {
-        earlier.iter().find(|(name, status)| *name == phase && succeeded(status))?.1.results.output.clone()
+    let mut names: BTreeSet<_> =
+        phases[..index].iter().filter(|(_, job)| is_gate(job)).map(|(name, _)| name.clone()).collect();
+    phases[index].1.clone().for_each_reference(|reference| names.extend(reference.phase().map(String::from)));
+    names
+}
+
+/// The job of the phase after the `earlier` ones, once all that it waits for have succeeded.
+fn with_outputs(phases: &[(String, JobSpec)], earlier: &[(&str, JobStatus)]) -> Option<JobSpec> {
+    let output = |phase: String| {
+        let (_, status) =
+            earlier.iter().find(|(name, status)| *name == phase && status.overview.state == State::Succeeded)?;
+        Some((phase, status.results.output.clone()?))
     };
-    let change = |reference: &mut Reference| {
-        *reference =
-            reference.phase().map_or(Some(reference.clone()), |phase| output(phase).map(Reference)).ok_or(())?;
-        Ok::<_, ()>(())
-    };
-    job.change_references(change).ok().map(|()| job)
+    let outputs: BTreeMap<_, _> = awaited(phases, earlier.len()).into_iter().map(output).collect::<Option<_>>()?;
+    let mut job = phases[earlier.len()].1.clone();
+    job.for_each_reference(|reference| {
+        if let Some(output) = reference.phase().and_then(|phase| outputs.get(phase)) {
+            *reference = Reference(output.clone());
+        }
+    });
+    Some(job)
 }
 
 pub fn decide_run(
@@ -47,9 +54,9 @@ pub fn decide_run(
     moment: Moment,
 ) -> RunDecision {
     let (mut statuses, mut ready, mut apply) = (Vec::new(), Vec::new(), Vec::new());
-    for (name, job) in phases {
+    for (name, _) in phases {
         let mut status = JobStatus::default();
-        if let Some(job) = with_outputs(job, phases, &statuses) {
+        if let Some(job) = with_outputs(phases, &statuses) {
             let child = children.get(name);
             // A status that is about an older spec says nothing about this one.
             if let Some(child) = child.filter(|child| child.status.attempt.spec_hash == spec_hash(&job)) {

@@ -41,6 +41,8 @@ pub fn schema_of(definition: &Value) -> &Value {
 
 fn finish(mut definition: Value) -> Value {
     let kind = definition["spec"]["names"]["kind"].as_str().unwrap_or_default().to_owned();
+    // Deleting a definition deletes every resource of its kind.
+    definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     definition["spec"]["names"]["categories"] = json!(["reelproof"]);
     let version = &mut definition["spec"]["versions"][0];
     version["additionalPrinterColumns"] =
@@ -58,7 +60,10 @@ fn finish(mut definition: Value) -> Value {
         add_rules(spec, run_rules());
     } else {
         let spec = if kind == SCHEDULE_KIND.name { &mut spec["properties"]["template"] } else { spec };
-        let rules = job_rules(spec, kind != "DataJob");
+        let mut rules = job_rules(spec, kind != "DataJob");
+        let no_ttl =
+            ("!has(self.ttlSecondsAfterFinished)".into(), "use historyLimit in place of a time to live".into());
+        rules.extend((kind == SCHEDULE_KIND.name).then_some(no_ttl));
         add_rules(spec, rules);
     }
     reelproof_spec::drop_nulls(&mut definition);

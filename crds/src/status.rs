@@ -90,14 +90,16 @@ spec_type! {
         pub spec_hash: String,
         /// The stored list of inputs. Unset while they are being checked.
         pub pins: Option<String>,
-        /// Attempts that failed, against retries.
+        /// Attempts that failed since the last new step, against retries.
         pub failures: u32,
         /// Interruptions in a row that added no step.
         pub stalls: u32,
-        /// The furthest step at an interruption.
+        /// The furthest step at the end of an attempt.
         pub furthest_step: u64,
         /// The attempt doesn't start before this time, in Unix seconds.
         pub not_before: i64,
+        /// When the work began, or last went on from suspension, in Unix seconds.
+        pub began: Option<i64>,
     }
 }
 
@@ -139,6 +141,15 @@ pub fn headline(metrics: &Metrics) -> Option<String> {
 impl Overview {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    /// When it succeeded or failed, if it has.
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        let ending = [SUCCEEDED, "Failed"]
+            .into_iter()
+            .filter_map(|kind| self.condition(kind))
+            .find(|condition| condition.status == "True");
+        ending.map(|condition| condition.last_transition_time.0)
     }
 
     /// The reason and the message for the state.

@@ -3,7 +3,7 @@
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use reelproof_crds::{Kind, short_name};
 use reelproof_spec::{LEADER_VARIABLE, ORDER_VARIABLE, Order, PROGRESS_PORT, RENDEZVOUS_PORT, SECRETS_FOLDER, to_json};
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ pub const KIND_LABEL: &str = "reelproof.io/kind";
 pub const NAME_LABEL: &str = "reelproof.io/job";
 pub const ATTEMPT_LABEL: &str = "reelproof.io/attempt";
 const STAGE_LABEL: &str = "reelproof.io/stage";
+pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 pub const CONTAINER: &str = "worker";
 const SCRATCH: &str = "/scratch";
 const USER: u32 = 65532;
@@ -31,6 +32,25 @@ pub struct Images {
 /// The GPUs in each pod, and the pods. Checking the inputs never waits for either.
 fn size(order: &Order) -> (u32, u32) {
     if order.pins.is_some() { (order.spec.common.gpus(), order.spec.common.nodes()) } else { (0, 1) }
+}
+
+pub fn is_work(job: &Job) -> bool {
+    job.labels().get(STAGE_LABEL).is_some_and(|stage| stage == "work")
+}
+
+/// For working pods that Volcano is to start together.
+pub fn pod_group(
+    kind: Kind,
+    object: &DynamicObject,
+    number: u32,
+    order: &Order,
+) -> Option<(ApiResource, DynamicObject)> {
+    let pod = order.spec.common.pod.as_ref().filter(|_| order.pins.is_some())?;
+    let spec = json!({"minMember": size(order).1, "queue": pod.volcano_queue.as_ref()?, "priorityClassName": pod.priority_class_name});
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("scheduling.volcano.sh", "v1beta1", "PodGroup"));
+    let mut group = DynamicObject::new(&name(object, number), &resource).data(to_json(&json!({"spec": spec})));
+    group.metadata.owner_references = Some(owner(kind, object));
+    Some((resource, group))
 }
 
 /// A Service's name must start with a letter.
@@ -53,15 +73,22 @@ pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image
     let subdomain = (nodes > 1).then(|| service_name(object));
     let leader = subdomain.as_ref().map(|service| format!("{}-0.{service}:{RENDEZVOUS_PORT}", name(object, number)));
     let (pod, (volumes, mounts)) = (order.spec.common.pod.clone().unwrap_or_default(), volumes(order));
-    let labels = json!({
-        KIND_LABEL: kind.name,
-        NAME_LABEL: object.name_any(),
-        ATTEMPT_LABEL: number.to_string(),
-        STAGE_LABEL: if order.pins.is_some() { "work" } else { "prepare" },
-        RUN_LABEL: object.labels().get(RUN_LABEL),
-        PHASE_LABEL: object.labels().get(PHASE_LABEL),
-        SCHEDULE_LABEL: object.labels().get(SCHEDULE_LABEL),
-    });
+    let ours = json!({
+    KIND_LABEL: kind.name,
+    NAME_LABEL: object.name_any(),
+    ATTEMPT_LABEL: number.to_string(),
+           STAGE_LABEL: if order.pins.is_some() { "work" } else { "prepare" },
+           RUN_LABEL: object.labels().get(RUN_LABEL),
+           PHASE_LABEL: object.labels().get(PHASE_LABEL),
+           SCHEDULE_LABEL: object.labels().get(SCHEDULE_LABEL),
+       });
+    let (mut labels, mut annotations) =
+        (json!(pod.labels.clone().unwrap_or_default()), json!(pod.annotations.clone().unwrap_or_default()));
+    ours.as_object().into_iter().flatten().for_each(|(name, value)| labels[name] = value.clone());
+    let (queue, mut job_labels) = (order.spec.common.queue.as_ref().filter(|_| order.pins.is_some()), labels.clone());
+    queue.into_iter().for_each(|queue| job_labels[QUEUE_LABEL] = json!(queue));
+    let is_gang = pod_group(kind, object, number, order).is_some();
+    annotations["scheduling.k8s.io/group-name"] = json!(is_gang.then(|| name(object, number)));
     let container = json!({
         "name": CONTAINER,
         "image": images.gpu.as_ref().filter(|_| gpus > 0).unwrap_or(&images.cpu),
@@ -76,6 +103,7 @@ pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image
     let pod = json!({
         "restartPolicy": "Never",
         "subdomain": subdomain,
+        "schedulerName": is_gang.then_some("volcano"),
         // A pod that parses untrusted media gets no rights in the cluster.
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
@@ -97,14 +125,16 @@ pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image
         "volumes": volumes,
     });
     let job = json!({
-        "metadata": {"name": name(object, number), "labels": labels, "ownerReferences": owner(kind, object)},
+        "metadata": {"name": name(object, number), "labels": job_labels, "ownerReferences": owner(kind, object)},
         "spec": {
             // Retries are the operator's: a Job's own back off for minutes, and count evictions as failures.
             "backoffLimit": 0,
+            // From here on this is Kueue's: a Job is never written to again.
+            "suspend": queue.is_some(),
             "completions": nodes,
             "parallelism": nodes,
             "completionMode": (nodes > 1).then_some("Indexed"),
-            "template": {"metadata": {"labels": labels}, "spec": pod},
+            "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
         },
     });
     serde_json::from_value(to_json(&job)).expect("the fields above are those of a Job")

@@ -1,13 +1,15 @@
-//! What both controllers do with the API server.
+//! What all controllers do with the API server.
 //!
 //! Resources are read untyped and parsed one by one, so a malformed one fails alone and never breaks a watch.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use futures::{FutureExt, StreamExt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, OwnerReference};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
-use kube::runtime::controller::Action;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PostParams, Preconditions};
+use kube::runtime::controller::{Action, Config, Controller};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Client, Resource, ResourceExt};
 use reelproof_crds::{GROUP, Kind, Moment, Overview, State, Timestamp, VERSION, Workload};
@@ -17,6 +19,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::attempt::Images;
+use crate::metrics::Metrics;
+use crate::watch::{Caches, Wakes};
+
+const PASSES_AT_ONCE: u16 = 32;
 
 pub const RUN_LABEL: &str = "reelproof.io/run";
 pub const PHASE_LABEL: &str = "reelproof.io/phase";
@@ -28,6 +34,8 @@ pub struct Cluster {
     /// For asking workers about their progress.
     pub http: reqwest::Client,
     pub images: Images,
+    pub caches: Arc<Caches>,
+    metrics: Arc<Metrics>,
     recorder: Recorder,
 }
 
@@ -59,9 +67,13 @@ pub fn tolerate<T>(code: u16, result: kube::Result<T>) -> kube::Result<()> {
     }
 }
 
-pub fn retry_later<C>(object: Arc<DynamicObject>, error: &kube::Error, _: Arc<C>) -> Action {
+fn is_conflict(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 409)
+}
+
+fn retry_later<C>(object: Arc<DynamicObject>, error: &kube::Error, _: Arc<C>) -> Action {
     // A conflict only means that our copy was stale; the newer one is on its way.
-    if !matches!(error, kube::Error::Api(status) if status.code == 409) {
+    if !is_conflict(error) {
         tracing::warn!(name = object.name_any(), namespace = object.namespace(), "will retry: {error}");
     }
     Action::requeue(Duration::from_secs(5))
@@ -93,18 +105,56 @@ fn check_storage(job: &JobSpec) -> Result<(), Failure> {
 }
 
 impl Cluster {
-    pub fn new(client: Client, images: Images) -> reqwest::Result<Self> {
+    pub fn new(client: Client, images: Images, caches: Arc<Caches>, metrics: Arc<Metrics>) -> reqwest::Result<Self> {
         // Plain HTTP to pods: no proxy, no redirects, and no need for the system's certificates.
         let http = reqwest::Client::builder()
             .timeout(Duration::from_secs(1))
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none());
         let recorder = Recorder::new(client.clone(), "reelproof-operator".into());
-        Ok(Self { client, http: http.tls_certs_only([]).build()?, images, recorder })
+        Ok(Self { client, http: http.tls_certs_only([]).build()?, images, caches, metrics, recorder })
     }
 
-    pub fn everywhere(&self, kind: Kind) -> Api<DynamicObject> {
-        Api::all_with(self.client.clone(), &api_resource(kind))
+    /// Reconciles each resource of a kind when it is woken.
+    pub async fn control<F>(
+        self: Arc<Self>,
+        kind: Kind,
+        wakes: Wakes,
+        reconcile: impl Fn(Arc<DynamicObject>, Arc<Self>) -> F + Send,
+    ) where
+        F: Future<Output = kube::Result<Action>> + Send + 'static,
+    {
+        let counted = move |object, cluster: Arc<Self>| {
+            let (began, pass) = (Instant::now(), reconcile(object, cluster.clone()));
+            pass.inspect(move |result| {
+                let result = result
+                    .as_ref()
+                    .map_or_else(|error| if is_conflict(error) { "conflict" } else { "error" }, |_| "ok");
+                cluster.metrics.count(kind, result, began.elapsed());
+            })
+        };
+        let controller =
+            Controller::for_stream_with(futures::stream::pending(), self.caches.of(kind).clone(), api_resource(kind));
+        let config = Config::default().concurrency(PASSES_AT_ONCE);
+        controller.with_config(config).reconcile_on(wakes).run(counted, retry_later, self).count().await;
+    }
+
+    /// For a resource that has ended: deletes it once its time to live is over.
+    pub async fn expire(&self, kind: Kind, object: &DynamicObject, overview: &Overview) -> kube::Result<Action> {
+        let ttl = object.data["spec"]["ttlSecondsAfterFinished"].as_i64();
+        let Some((ended, ttl)) = overview.ended_at().zip(ttl) else { return Ok(Action::await_change()) };
+        if let left @ 1.. = ended.as_second() + ttl - Timestamp::now().as_second() {
+            return Ok(Action::requeue(Duration::from_secs(left.min(86_400).unsigned_abs())));
+        }
+        // Not if it has been edited since.
+        let unchanged = Preconditions { resource_version: object.resource_version(), uid: object.uid() };
+        tolerate(
+            404,
+            self.beside(object, kind)
+                .delete(&object.name_any(), &DeleteParams::background().preconditions(unchanged))
+                .await,
+        )?;
+        Ok(Action::await_change())
     }
 
     pub fn beside(&self, object: &DynamicObject, kind: Kind) -> Api<DynamicObject> {
@@ -149,9 +199,14 @@ impl Cluster {
                 action: reelproof_crds::short_name("Reconcile", &[message]),
                 secondary: None,
             };
-            if let Err(error) = self.recorder.publish(&event, &object.object_ref(&api_resource(kind))).await {
-                tracing::warn!("cannot record an Event: {error}");
-            }
+            let (recorder, about) = (self.recorder.clone(), object.object_ref(&api_resource(kind)));
+            // Nothing waits for an Event.
+            tokio::spawn(async move {
+                recorder
+                    .publish(&event, &about)
+                    .await
+                    .unwrap_or_else(|error| tracing::warn!("cannot record an Event: {error}"))
+            });
         }
         Ok(())
     }

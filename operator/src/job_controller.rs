@@ -1,46 +1,33 @@
 //! Runs a job resource of any kind, as one `batch/v1` Job for each attempt.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Event, Pod, Service};
+use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::{DeleteParams, DynamicObject, ListParams, PostParams};
 use kube::runtime::controller::Action;
-use kube::runtime::reflector::ObjectRef;
-use kube::runtime::{Controller, watcher};
 use kube::{Api, ResourceExt};
 use reelproof_crds::{
-    Attempt, AttemptState, JobStatus, Kind, RUN_KIND, RunStatus, State, Timestamp, Workload, decide_job, named_runs,
-    with_runs,
+    Attempt, AttemptState, JobStatus, Kind, RUN_KIND, State, Timestamp, Workload, decide_job, named_runs, with_runs,
 };
-use reelproof_spec::{Order, PROGRESS_PORT, Report};
+use reelproof_spec::{Order, Owner, PROGRESS_PORT, Report};
 
-use crate::attempt::{self, ATTEMPT_LABEL, KIND_LABEL, NAME_LABEL};
-use crate::cluster::{Cluster, api_resource, is_owned_by, moment, retry_later, status_of, tolerate, workload};
+use crate::attempt::{self, ATTEMPT_LABEL};
+use crate::cluster::{
+    Cluster, PHASE_LABEL, RUN_LABEL, SCHEDULE_LABEL, is_owned_by, moment, status_of, tolerate, workload,
+};
 use crate::observe;
+use crate::watch::children;
 
+/// For progress, and for whatever holds up a start.
 const POLL: Duration = Duration::from_secs(2);
+/// For what only time changes, such as a pod on a lost node.
+const SLOW_POLL: Duration = Duration::from_secs(30);
 const MOST_REPORT_BYTES: u64 = 16 << 10;
 
-pub async fn control(cluster: Arc<Cluster>, kind: Kind) {
-    let of_this_kind = watcher::Config::default().labels(&format!("{KIND_LABEL}={}", kind.name));
-    let resource_of = move |pod: Pod| {
-        Some(ObjectRef::new_with(pod.labels().get(NAME_LABEL)?, api_resource(kind)).within(&pod.namespace()?))
-    };
-    Controller::new_with(cluster.everywhere(kind), watcher::Config::default(), api_resource(kind))
-        .owns(Api::<Job>::all(cluster.client.clone()), of_this_kind.clone())
-        .watches(Api::<Pod>::all(cluster.client.clone()), of_this_kind, resource_of)
-        .shutdown_on_signal()
-        .run(move |object, cluster| reconcile(kind, object, cluster), retry_later, cluster)
-        .count()
-        .await;
-}
-
-async fn reconcile(kind: Kind, object: Arc<DynamicObject>, cluster: Arc<Cluster>) -> kube::Result<Action> {
+pub async fn reconcile(kind: Kind, object: Arc<DynamicObject>, cluster: Arc<Cluster>) -> kube::Result<Action> {
     if object.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
@@ -55,98 +42,139 @@ async fn reconcile(kind: Kind, object: Arc<DynamicObject>, cluster: Arc<Cluster>
             return cluster.write_status(kind, &object, &status).await.map(|()| Action::await_change());
         }
     };
-    let namespace = Namespace { cluster: &cluster, name: object.namespace().unwrap_or_default() };
-    let attempts = namespace.attempts(kind, &object, moment.now).await?;
+    let resource = Resource { cluster: &cluster, kind, object: &object };
+    let attempts = resource.attempts(moment.now).await?;
     let mut decision = decide_job(&spec, &status, &attempts, moment);
+    let number = decision.status.attempt.number;
 
     // An attempt's number is stored before its Job is made, so no Job exists that the status doesn't know.
-    if let Some(order) = decision.start.filter(|_| decision.status.attempt == status.attempt) {
-        let obstacle = match with_runs(&order.spec, &namespace.runs_named_by(&object, &order).await?) {
-            Err(awaited) if order.pins.is_none() => Some(awaited),
-            // The pins hold what the references stood for.
-            resolved => match namespace
-                .start(
-                    kind,
-                    &object,
-                    status.attempt.number,
-                    &Order { spec: resolved.unwrap_or(order.spec), pins: order.pins },
-                )
-                .await
-            {
-                Err(kube::Error::Api(refusal)) => Some(refusal.message),
-                other => other.map(|()| None)?,
-            },
-        };
-        if let Some(obstacle) = obstacle {
-            decision.status.overview = status.overview;
-            decision.status.overview.set_state(State::Pending, "Waiting", &obstacle, moment);
-        }
+    let is_stored = decision.status.attempt == status.attempt;
+    if !is_stored {
+        cluster.write_status(kind, &object, &decision.status).await?;
     }
-    cluster.write_status(kind, &object, &decision.status).await?;
+    if let Some(order) = decision.start
+        && let Some(obstacle) = resource.start(number, order).await?
+    {
+        decision.status.overview = status.overview.clone();
+        decision.status.overview.set_state(State::Pending, "Waiting", &obstacle, moment);
+    }
+    // Otherwise the write above brings another pass, which says what is in the way.
+    if is_stored {
+        cluster.write_status(kind, &object, &decision.status).await?;
+    }
     for number in decision.delete {
         tolerate(
             404,
-            namespace.api::<Job>().delete(&attempt::name(&object, number), &DeleteParams::foreground()).await,
+            resource.api::<Job>().delete(&attempt::name(&object, number), &DeleteParams::foreground()).await,
         )?;
     }
-    let active = matches!(decision.status.overview.state, State::Pending | State::Running);
-    Ok(if active { Action::requeue(POLL) } else { Action::await_change() })
+    Ok(match decision.status.overview.state {
+        State::Pending if attempts.iter().any(|attempt| attempt.number == number) => Action::requeue(SLOW_POLL),
+        State::Pending | State::Running => Action::requeue(POLL),
+        _ => cluster.expire(kind, &object, &decision.status.overview).await?,
+    })
 }
 
-struct Namespace<'a> {
+#[derive(Clone, Copy)]
+struct Resource<'a> {
     cluster: &'a Cluster,
-    name: String,
+    kind: Kind,
+    object: &'a DynamicObject,
 }
 
-impl Namespace<'_> {
+impl Resource<'_> {
     fn api<K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(&self) -> Api<K> {
-        Api::namespaced(self.cluster.client.clone(), &self.name)
+        Api::namespaced(self.cluster.client.clone(), &self.object.namespace().unwrap_or_default())
     }
 
-    async fn runs_named_by(&self, object: &DynamicObject, order: &Order) -> kube::Result<BTreeMap<String, RunStatus>> {
-        let mut runs = BTreeMap::new();
-        for name in named_runs(&order.spec).unwrap_or_default() {
-            let run = self.cluster.beside(object, RUN_KIND).get_opt(&name).await?;
-            runs.extend(run.map(|run| (name, status_of(&run))));
+    /// A phase stays the same owner when its job resource is made anew.
+    fn owner(&self) -> Owner {
+        let (object, label) = (self.object, |name: &str| self.object.labels().get(name));
+        let run = label(RUN_LABEL)
+            .and_then(|run| self.cluster.caches.get(RUN_KIND, run, object))
+            .filter(|run| is_owned_by(object, &**run));
+        let phases = match run.as_ref().map(|run| workload(RUN_KIND, run)) {
+            Some(Ok(Workload::Run(phases))) => phases,
+            _ => Vec::new(),
+        };
+        let own = label(PHASE_LABEL).cloned().unwrap_or_else(|| object.name_any());
+        let name = [object.namespace(), label(RUN_LABEL).or(label(SCHEDULE_LABEL)).cloned(), Some(own)]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("/");
+        Owner::new(name, run.as_deref().unwrap_or(object).uid().unwrap_or_default(), phases.iter().map(|(_, job)| job))
+    }
+
+    /// Returns what is in the way, if anything is.
+    async fn start(&self, number: u32, order: Order) -> kube::Result<Option<String>> {
+        let status =
+            |name: String| Some((name.clone(), status_of(&*self.cluster.caches.get(RUN_KIND, &name, self.object)?)));
+        let spec = match with_runs(
+            &order.spec,
+            &named_runs(&order.spec).unwrap_or_default().into_iter().filter_map(status).collect(),
+        ) {
+            Err(awaited) if order.pins.is_none() => return Ok(Some(awaited)),
+            // The pins hold what the references stood for.
+            resolved => resolved.unwrap_or(order.spec),
+        };
+        match self.create(number, &Order { spec, pins: order.pins, owner: Some(self.owner()) }).await {
+            Err(kube::Error::Api(refusal)) => Ok(Some(refusal.message)),
+            other => other.map(|()| None),
         }
-        Ok(runs)
     }
 
-    async fn start(&self, kind: Kind, object: &DynamicObject, number: u32, order: &Order) -> kube::Result<()> {
+    async fn create(&self, number: u32, order: &Order) -> kube::Result<()> {
+        let (Self { cluster, kind, object }, plainly) = (*self, PostParams::default());
         if let Some(service) = attempt::service(kind, object, order) {
-            tolerate(409, self.api::<Service>().create(&PostParams::default(), &service).await)?;
+            tolerate(409, self.api::<Service>().create(&plainly, &service).await)?;
         }
-        let job = attempt::job(kind, object, number, order, &self.cluster.images);
-        tolerate(409, self.api::<Job>().create(&PostParams::default(), &job).await)
+        if let Some((resource, group)) = attempt::pod_group(kind, object, number, order) {
+            let api = Api::<DynamicObject>::namespaced_with(
+                cluster.client.clone(),
+                &object.namespace().unwrap_or_default(),
+                &resource,
+            );
+            tolerate(409, api.create(&plainly, &group).await).map_err(|mut error| {
+                if let kube::Error::Api(refusal) = &mut error {
+                    refusal.message = format!(
+                        "Volcano's PodGroup can't be created: {}; install Volcano, or remove pod.volcanoQueue",
+                        refusal.message.trim()
+                    );
+                }
+                error
+            })?;
+        }
+        tolerate(
+            409,
+            self.api::<Job>().create(&plainly, &attempt::job(kind, object, number, order, &cluster.images)).await,
+        )
     }
 
-    async fn attempts(&self, kind: Kind, object: &DynamicObject, now: Timestamp) -> kube::Result<Vec<Attempt>> {
-        let selector =
-            ListParams::default().labels(&format!("{KIND_LABEL}={},{NAME_LABEL}={}", kind.name, object.name_any()));
-        // Jobs first: then no Job is seen to have ended while its pod is seen as it was before.
-        let (jobs, pods) = (self.api::<Job>().list(&selector).await?, self.api::<Pod>().list(&selector).await?);
-        let mut attempts = Vec::new();
-        for job in jobs.iter().filter(|job| is_owned_by(*job, object)) {
-            let pods = observe::by_node(job, pods.items.iter().filter(|pod| is_owned_by(*pod, job)));
-            let state = match observe::attempt_state(job, &pods, now) {
+    async fn attempts(&self, now: Timestamp) -> kube::Result<Vec<Attempt>> {
+        let (caches, mut attempts) = (&self.cluster.caches, Vec::new());
+        for job in children(&caches.jobs, self.object) {
+            let Some(number) = job.labels().get(ATTEMPT_LABEL).and_then(|number| number.parse().ok()) else { continue };
+            let mut pods = children(&caches.pods, &*job);
+            // The caches don't keep step, and a Job's end must not be read beside its pod as that was before.
+            if observe::is_over(&job) && pods.iter().any(|pod| !observe::has_exited(pod)) {
+                let selector = ListParams::default()
+                    .labels(&format!("batch.kubernetes.io/controller-uid={}", job.uid().unwrap_or_default()));
+                pods = self.api::<Pod>().list(&selector).await?.into_iter().map(Arc::new).collect();
+            }
+            let state = match observe::attempt_state(&job, &observe::by_node(&job, pods.iter().map(|pod| &**pod)), now)
+            {
                 (AttemptState::Waiting(None), pod) => {
-                    AttemptState::Waiting(self.latest_warning(pod.map_or(job.uid(), Pod::uid)).await?)
+                    AttemptState::Waiting(caches.warning(pod.map_or(job.uid(), Pod::uid)))
                 }
-                (AttemptState::Running(_), Some(pod)) => AttemptState::Running(self.progress(pod).await),
+                (AttemptState::Running(_), Some(pod)) if attempt::is_work(&job) => {
+                    AttemptState::Running(self.progress(pod).await)
+                }
                 (state, _) => state,
             };
-            let number = job.labels().get(ATTEMPT_LABEL).and_then(|number| number.parse().ok());
-            attempts.extend(number.map(|number| Attempt { number, state }));
+            attempts.push(Attempt { number, state });
         }
         Ok(attempts)
-    }
-
-    /// A missing volume or a refused pod shows nowhere else.
-    async fn latest_warning(&self, uid: Option<String>) -> kube::Result<Option<String>> {
-        let selector =
-            ListParams::default().fields(&format!("type=Warning,involvedObject.uid={}", uid.unwrap_or_default()));
-        let events = self.api::<Event>().list(&selector).await?;
-        Ok(events.into_iter().max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message))
     }
 
     async fn progress(&self, pod: &Pod) -> Option<Report> {

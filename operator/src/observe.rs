@@ -1,12 +1,12 @@
 //! Reads an attempt's state off its Job and its pods.
 
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Pod, PodCondition};
 use kube::ResourceExt;
 use reelproof_crds::{AttemptState, Timestamp};
 use reelproof_spec::{Failure, Outcome, Reason, Summary};
 
-use crate::attempt::CONTAINER;
+use crate::attempt::{CONTAINER, QUEUE_LABEL};
 
 fn ended(failure: Failure) -> AttemptState {
     AttemptState::Ended(Some(Summary::new(Outcome::Failed(failure), None)))
@@ -19,6 +19,24 @@ fn condition<'a>(pod: Option<&'a Pod>, kind: &str, status: &str) -> Option<&'a P
         .as_ref()?
         .iter()
         .find(|condition| condition.type_ == kind && condition.status == status)
+}
+
+/// Whether the Job has any condition that it ends on.
+pub fn is_over(job: &Job) -> bool {
+    let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| {
+        condition.status == "True" && ["Complete", "Failed", "FailureTarget"].contains(&condition.type_.as_str())
+    })
+}
+
+fn worker(pod: Option<&Pod>) -> ContainerState {
+    let containers = pod.and_then(|pod| pod.status.as_ref()?.container_statuses.as_ref());
+    let container = containers.into_iter().flatten().find(|container| container.name == CONTAINER);
+    container.and_then(|container| container.state.clone()).unwrap_or_default()
+}
+
+pub fn has_exited(pod: &Pod) -> bool {
+    worker(Some(pod)).terminated.is_some()
 }
 
 /// Why the pod was stopped from outside, if it was.
@@ -61,9 +79,7 @@ fn pod_state(job: &Job, pod: Option<&Pod>, now: Timestamp) -> AttemptState {
     if job.metadata.deletion_timestamp.is_some() {
         return AttemptState::Stopping;
     }
-    let containers = pod.and_then(|pod| pod.status.as_ref()?.container_statuses.as_ref());
-    let container = containers.into_iter().flatten().find(|container| container.name == CONTAINER);
-    let container = container.and_then(|container| container.state.clone()).unwrap_or_default();
+    let container = worker(pod);
     if let Some(exit) = &container.terminated {
         return after_exit(exit, disruption(pod));
     }
@@ -82,6 +98,11 @@ fn pod_state(job: &Job, pod: Option<&Pod>, now: Timestamp) -> AttemptState {
         ended(Reason::Interrupted.because(disruption(pod).unwrap_or("the pod was lost".into())))
     } else if container.running.is_some() {
         AttemptState::Running(None)
+    } else if job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true)) {
+        let queue = job.labels().get(QUEUE_LABEL).map(|queue| format!(" in the queue {queue}")).unwrap_or_default();
+        AttemptState::Waiting(Some(format!(
+            "the Job is suspended until it is admitted{queue}; `kubectl get workloads` says more"
+        )))
     } else {
         let stuck = container.waiting.and_then(|waiting| Some(format!("{}: {}", waiting.reason?, waiting.message?)));
         AttemptState::Waiting(stuck.or_else(|| condition(pod, "PodScheduled", "False")?.message.clone()))
@@ -159,6 +180,14 @@ mod tests {
             .into();
         assert_eq!(reason_of_several(json!({}), &[worker(json!({"running": {}})), Value::clone(&starved)]), None);
         assert_eq!(reason_of_several(json!({}), &[peer_lost, starved]), Some(Reason::OutOfMemory));
+    }
+
+    #[test]
+    fn an_image_that_cannot_be_pulled_is_named_in_the_kubelet_s_words() {
+        let waiting = worker(json!({"waiting": {"reason": "ErrImagePull", "message": "not found"}}));
+        let pod: Pod = serde_json::from_value(json!({"status": waiting})).unwrap();
+        let (state, _) = attempt_state(&Job::default(), &[Some(&pod)], Timestamp::UNIX_EPOCH);
+        assert_eq!(state, AttemptState::Waiting(Some("ErrImagePull: not found".into())));
     }
 
     #[test]

@@ -3,28 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, DynamicObject, ListParams, PostParams};
+use kube::api::{DeleteParams, DynamicObject, PostParams};
 use kube::runtime::controller::Action;
-use kube::runtime::{Controller, watcher};
 use reelproof_crds::{Child, JOB_KINDS, Kind, RUN_KIND, RunStatus, State, Workload, decide_run, short_name};
 use reelproof_spec::JobSpec;
 
-use crate::cluster::{
-    Cluster, PHASE_LABEL, RUN_LABEL, api_resource, is_owned_by, moment, owner, retry_later, status_of, tolerate,
-    workload,
-};
+use crate::cluster::{Cluster, PHASE_LABEL, RUN_LABEL, api_resource, moment, owner, status_of, tolerate, workload};
+use crate::watch::children;
 
-pub async fn control(cluster: Arc<Cluster>) {
-    let runs = Controller::new_with(cluster.everywhere(RUN_KIND), watcher::Config::default(), api_resource(RUN_KIND));
-    let with_jobs = JOB_KINDS.into_iter().fold(runs, |runs, kind| {
-        runs.owns_with(cluster.everywhere(kind), api_resource(kind), watcher::Config::default().labels(RUN_LABEL))
-    });
-    with_jobs.shutdown_on_signal().run(reconcile, retry_later, cluster).count().await;
-}
+type PhaseJob = (Kind, Arc<DynamicObject>);
 
-async fn reconcile(run: Arc<DynamicObject>, cluster: Arc<Cluster>) -> kube::Result<Action> {
+pub async fn reconcile(run: Arc<DynamicObject>, cluster: Arc<Cluster>) -> kube::Result<Action> {
     if run.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
@@ -37,12 +27,11 @@ async fn reconcile(run: Arc<DynamicObject>, cluster: Arc<Cluster>) -> kube::Resu
             return cluster.write_status(RUN_KIND, &run, &status).await.map(|()| Action::await_change());
         }
     };
-    let jobs = jobs_of(&cluster, &run).await?;
-    let child =
-        |(phase, (kind, job)): (&String, &(Kind, DynamicObject))| match Workload::of(kind.name, &job.data["spec"]) {
-            Ok(Workload::Job(spec)) => Some((phase.clone(), Child { spec: *spec, status: status_of(job) })),
-            _ => None,
-        };
+    let jobs = jobs_of(&cluster, &run);
+    let child = |(phase, (kind, job)): (&String, &PhaseJob)| match Workload::of(kind.name, &job.data["spec"]) {
+        Ok(Workload::Job(spec)) => Some((phase.clone(), Child { spec: *spec, status: status_of(job) })),
+        _ => None,
+    };
     let mut decision = decide_run(&phases, &status, &jobs.iter().filter_map(child).collect(), moment(&run));
 
     for phase in &decision.delete {
@@ -60,21 +49,19 @@ async fn reconcile(run: Arc<DynamicObject>, cluster: Arc<Cluster>) -> kube::Resu
         outcome = outcome.and(applied);
     }
     cluster.write_status(RUN_KIND, &run, &decision.status).await?;
-    outcome.map(|()| Action::await_change())
+    outcome?;
+    cluster.expire(RUN_KIND, &run, &decision.status.overview).await
 }
 
-/// By phase. Read from the API server, not a cache, so that a job just created is never missed.
-async fn jobs_of(cluster: &Cluster, run: &DynamicObject) -> kube::Result<BTreeMap<String, (Kind, DynamicObject)>> {
-    let (selector, mut jobs) =
-        (ListParams::default().labels(&format!("{RUN_LABEL}={}", run.name_any())), BTreeMap::new());
-    for kind in JOB_KINDS {
-        let own = cluster.beside(run, kind).list(&selector).await?.into_iter().filter(|job| is_owned_by(job, run));
-        jobs.extend(own.filter_map(|job| Some((job.labels().get(PHASE_LABEL)?.clone(), (kind, job)))));
-    }
-    Ok(jobs)
+/// By phase. One that was just created may be missing, and is then refused as already there.
+fn jobs_of(cluster: &Cluster, run: &DynamicObject) -> BTreeMap<String, PhaseJob> {
+    let jobs = JOB_KINDS
+        .into_iter()
+        .flat_map(|kind| children(cluster.caches.of(kind), run).into_iter().map(move |job| (kind, job)));
+    jobs.filter_map(|(kind, job)| Some((job.labels().get(PHASE_LABEL)?.clone(), (kind, job)))).collect()
 }
 
-async fn delete(cluster: &Cluster, (kind, job): &(Kind, DynamicObject)) -> kube::Result<()> {
+async fn delete(cluster: &Cluster, (kind, job): &PhaseJob) -> kube::Result<()> {
     tolerate(404, cluster.beside(job, *kind).delete(&job.name_any(), &DeleteParams::background()).await)
 }
 
@@ -83,13 +70,13 @@ async fn apply(
     run: &DynamicObject,
     phase: &str,
     spec: &JobSpec,
-    old: Option<&(Kind, DynamicObject)>,
+    old: Option<&PhaseJob>,
 ) -> kube::Result<()> {
     let (kind, run_name) = (Kind::of(&spec.work), run.name_any());
     let api = cluster.beside(run, kind);
     match old {
         Some((old_kind, job)) if *old_kind == kind => {
-            let mut job = job.clone();
+            let mut job = DynamicObject::clone(job);
             job.data["spec"] = Kind::spec_of(spec);
             return api.replace(&job.name_any(), &PostParams::default(), &job).await.map(drop);
         }

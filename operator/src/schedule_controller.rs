@@ -3,41 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, DynamicObject, ListParams, PostParams};
 use kube::runtime::controller::Action;
-use kube::runtime::{Controller, watcher};
+
 use reelproof_crds::{
     EVAL_KIND, Evaluated, Kind, RUN_NOW, SCHEDULE_KIND, Schedule, ScheduleStatus, Timestamp, Workload, decide_schedule,
     timing_of,
 };
 
 use crate::cluster::{
-    Cluster, SCHEDULE_LABEL, api_resource, is_owned_by, moment, owner, retry_later, status_of, tolerate, workload,
+    Cluster, SCHEDULE_LABEL, api_resource, is_owned_by, moment, owner, status_of, tolerate, workload,
 };
 
 /// A timer stands still while a machine sleeps, and knows nothing of a corrected clock.
 const LONGEST_SLEEP: Duration = Duration::from_mins(5);
 
-pub async fn control(cluster: Arc<Cluster>) {
-    Controller::new_with(cluster.everywhere(SCHEDULE_KIND), watcher::Config::default(), api_resource(SCHEDULE_KIND))
-        .owns_with(
-            cluster.everywhere(EVAL_KIND),
-            api_resource(EVAL_KIND),
-            watcher::Config::default().labels(SCHEDULE_LABEL),
-        )
-        .shutdown_on_signal()
-        .run(reconcile, retry_later, cluster)
-        .count()
-        .await;
-}
-
 fn created(object: &DynamicObject) -> Timestamp {
     object.creation_timestamp().map_or_else(Timestamp::now, |time| time.0)
 }
 
-async fn reconcile(cached: Arc<DynamicObject>, cluster: Arc<Cluster>) -> kube::Result<Action> {
+pub async fn reconcile(cached: Arc<DynamicObject>, cluster: Arc<Cluster>) -> kube::Result<Action> {
     // A stale status would start a time's evaluation again, or take a job that was just replaced for a deleted one.
     let object = cluster.beside(&cached, SCHEDULE_KIND).get_opt(&cached.name_any()).await?;
     let Some(object) = object.filter(|object| object.metadata.deletion_timestamp.is_none()) else {

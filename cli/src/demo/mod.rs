@@ -61,7 +61,7 @@ impl Demo {
             return output.print(&serde_json::json!({"manifest": manifest.display().to_string()}), || next);
         }
         let stop = crate::stop_flag(false)?;
-        let status = run::run_phases("demo", &phases, &stop);
+        let status = run::run_phases((&manifest, "demo"), &phases, &stop);
         run::verdict(&status.overview)?;
         // Nothing is left to save, so from here a signal ends the process at once.
         stop.store(true, std::sync::atomic::Ordering::Relaxed);

@@ -160,3 +160,22 @@ fn video_dpl_fits_its_gpus_with_the_evaluator_and_the_reference_in_the_process()
     let copies = plan["consultants"].as_f64().unwrap() / (2.0 * 8_292_166_656.0);
     assert!(plan["fits"] == true && (1.0..1.3).contains(&copies), "{plan}");
 }
+
+#[test]
+fn check_says_what_a_save_needs_and_what_an_eviction_costs() {
+    let (project, video) = (seven_billion(), json!({"maxFrames": 16, "maxPixelsPerFrame": 100352}));
+    let save = |grace: u32| {
+        let phase =
+            with(papers_grpo(json!({"full": {}}), 8, &video), json!({"pod": {"terminationGracePeriodSeconds": grace}}));
+        check(&project, phase, "80G").json["phases"][0]["save"].take()
+    };
+    // 7.6 billion weights with two moments each, in f32, at 200 MB a second.
+    assert_eq!(
+        [&save(0)["hostMemory"], &save(0)["seconds"]].map(|value| value.as_f64().unwrap().round()),
+        [91_387_398_144.0, 457.0]
+    );
+    assert_eq!(
+        [120, 600, 1000].map(|grace| save(grace)["lostSecondsOnEviction"].as_f64().unwrap().round()),
+        [1057.0, 600.0, 0.0]
+    );
+}

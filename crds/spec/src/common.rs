@@ -30,6 +30,12 @@ spec_type! {
         /// the last checkpoint. Default: 1800.
         #[schemars(range(min = 1, max = 604800))]
         pub stall_seconds: Option<u32>,
+        /// A Kueue LocalQueue, in which the working pods wait. The small pod that checks the inputs doesn't.
+        #[schemars(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+        pub queue: Option<String>,
+        /// Deletes the resource this long after it has ended. Its outputs stay. Default: never.
+        #[schemars(range(max = 2147483647))]
+        pub ttl_seconds_after_finished: Option<u32>,
         /// Replaces prompts, with Jinja templates.
         pub templates: Option<Templates>,
         /// Scheduling, volumes and environment of the pods.
@@ -125,6 +131,10 @@ impl Common {
 
     pub fn ranks(&self) -> usize {
         (self.nodes() * self.gpus().max(1)) as usize
+    }
+
+    pub fn grace(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.pod.clone().unwrap_or_default().grace_seconds().into())
     }
 
     pub fn patience(&self) -> std::time::Duration {

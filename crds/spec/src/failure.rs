@@ -17,7 +17,9 @@ pub enum Reason {
     InsufficientMemory,
     FfmpegMissing,
     StorageUnavailable,
+    StoreUnreachable,
     StorageDamaged,
+    DeadlineExceeded,
     JudgeUnavailable,
     OutOfMemory,
     WorkerCrashed,
@@ -36,6 +38,7 @@ impl Reason {
         !matches!(
             self,
             StorageUnavailable
+                | StoreUnreachable
                 | StorageDamaged
                 | JudgeUnavailable
                 | OutOfMemory
@@ -47,7 +50,7 @@ impl Reason {
 
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Interrupted | Self::Stalled => Self::INTERRUPTED_EXIT,
+            Self::Interrupted | Self::Stalled | Self::StoreUnreachable => Self::INTERRUPTED_EXIT,
             _ if self.is_final() => Self::BAD_INPUT_EXIT,
             _ => 1,
         }

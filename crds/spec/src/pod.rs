@@ -42,6 +42,16 @@ spec_type! {
         /// The time that a stopped pod has to finish its step and save. Default: 120.
         #[schemars(range(max = 86400))]
         pub termination_grace_period_seconds: Option<u32>,
+        /// Saves and fails the job this long after its work began, or last went on from suspension. Default: never.
+        #[schemars(range(min = 1, max = 2147483647))]
+        pub active_deadline_seconds: Option<u32>,
+        /// Has Volcano start a job's working pods all at once or not at all, in this queue, such as default.
+        #[schemars(length(min = 1, max = 253))]
+        pub volcano_queue: Option<String>,
+        /// More labels for the Jobs and their pods.
+        pub labels: Option<BTreeMap<String, String>>,
+        /// Annotations for the pods.
+        pub annotations: Option<BTreeMap<String, String>>,
     }
 
     pub struct Toleration {

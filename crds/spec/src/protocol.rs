@@ -1,6 +1,6 @@
 //! What the operator tells a worker, and what it hears back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use crate::{Failure, JobSpec, spec_type};
 pub const ORDER_VARIABLE: &str = "REELPROOF_ORDER";
 /// Each Secret is a folder here, with a file a key.
 pub const SECRETS_FOLDER: &str = "/var/run/secrets/reelproof";
-/// A worker answers `GET /progress` here with its latest [`Report`].
+/// A worker answers `GET /progress` here with its latest [`Report`], and `GET /metrics` for Prometheus.
 pub const PROGRESS_PORT: u16 = 8080;
 
 /// For a job on several nodes, this environment variable holds the HOST:PORT of its first pod.
@@ -24,6 +24,34 @@ pub struct Order {
     pub spec: JobSpec,
     /// The stored list of inputs to work on. Without one, the order is to check the inputs and store that list.
     pub pins: Option<String>,
+    pub owner: Option<Owner>,
+}
+
+/// On whose behalf a job uses storage. Clean-up spares what any owner's latest job refers to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    /// Such as NAMESPACE/RUN/PHASE.
+    pub name: String,
+    /// Tells it from one of that name elsewhere.
+    pub id: String,
+    /// Stored outputs that other phases of its run name.
+    pub mentions: BTreeSet<String>,
+}
+
+impl Owner {
+    pub fn new<'a>(name: String, id: String, jobs: impl IntoIterator<Item = &'a JobSpec>) -> Self {
+        let mut mentions = BTreeSet::new();
+        for job in jobs {
+            job.clone().for_each_reference(|reference| {
+                mentions.extend(
+                    ["outputs/", "checkpoints/"]
+                        .iter()
+                        .find_map(|folder| reference.0.rfind(folder).map(|start| reference.0[start..].to_owned())),
+                )
+            });
+        }
+        Self { name, id, mentions }
+    }
 }
 
 spec_type! {

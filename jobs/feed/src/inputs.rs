@@ -77,7 +77,7 @@ impl Example {
 /// Passes on a job's progress, and tells it when to stop.
 pub struct Tracker<'a> {
     listener: &'a (dyn Fn(&Report) + Sync),
-    stop: &'a AtomicBool,
+    pub stop: &'a AtomicBool,
     first: Option<(u64, Instant)>,
     pub latest: Option<Report>,
 }
@@ -99,9 +99,13 @@ impl<'a> Tracker<'a> {
     }
 
     pub fn check_stop(&self) -> Result<()> {
-        match self.stop.load(Ordering::Relaxed) {
-            true => Err(Reason::Interrupted.because("stopped by a signal; run it again to go on")),
-            false => Ok(()),
-        }
+        check_stop(self.stop)
+    }
+}
+
+pub fn check_stop(stop: &AtomicBool) -> Result<()> {
+    match stop.load(Ordering::Relaxed) {
+        true => Err(Reason::Interrupted.because("stopped by a signal; run it again to go on")),
+        false => Ok(()),
     }
 }

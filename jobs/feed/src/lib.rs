@@ -6,7 +6,7 @@ mod loaded;
 mod media;
 
 pub use clips::{Clips, Viewer};
-pub use inputs::{Example, Inputs, ModelFiles, Tracker};
+pub use inputs::{Example, Inputs, ModelFiles, Tracker, check_stop};
 pub use loaded::{Loaded, caller_error, first_line, media_failure, model_failure, pixel_budget, precision, sampler};
 pub use media::{Media, MediaFiles, MediaRoot};
 use rand::SeedableRng;

@@ -87,7 +87,15 @@ impl Chart {
                 band,
             }
         };
-        let y_ticks = y_ticks.iter().map(|&y| (up(y), (y as f32 + 0.0).to_string())).collect();
+        let y_ticks = y_ticks
+            .iter()
+            .map(|&y| {
+                (
+                    up(y),
+                    if y != 0.0 && y.abs() < 1e-3 { format!("{:e}", y as f32) } else { (y as f32 + 0.0).to_string() },
+                )
+            })
+            .collect();
         Some(Self { title: title.into(), lines: lines.iter().map(line).collect(), x_ticks, y_ticks })
     }
 }

@@ -43,6 +43,8 @@ type ClientKey = (Option<String>, Option<String>);
 
 pub struct Access {
     pub secrets: Secrets,
+    /// How long a store that is down is waited for, beyond the client's own retries.
+    pub patience: std::time::Duration,
     storage: Option<Storage>,
     hub: Hub,
     /// Made on first use, since the AWS credential chain may go looking on the network.
@@ -62,6 +64,7 @@ impl Access {
     pub fn new(common: &Common, secrets: Secrets) -> Self {
         Self {
             secrets,
+            patience: Default::default(),
             storage: common.storage.clone(),
             hub: common.hub.clone().unwrap_or_default(),
             clients: Mutex::default(),
@@ -94,7 +97,7 @@ impl Access {
                 let endpoint = source.endpoint.as_ref().or_else(|| storage?.endpoint.as_ref());
                 let client =
                     self.client(endpoint, source.secret_ref.as_ref().or_else(|| storage?.secret_ref.as_ref()))?;
-                Ok(Place::new(Arc::new(s3::Bucket { client, name: bucket.to_owned() }), key))
+                Ok(Place::new(Arc::new(s3::Bucket { client, name: bucket.to_owned(), patience: self.patience }), key))
             }
             Some(("hf", rest)) => {
                 let address =

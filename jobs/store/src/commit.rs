@@ -7,10 +7,11 @@ use reelproof_spec::{Reason, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Place;
+use crate::{Place, at_once};
 
 const MANIFEST: &str = "manifest.json";
 const VERSION: u32 = 1;
+const FILES_AT_ONCE: usize = 3;
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -122,7 +123,8 @@ impl Commit {
 
     /// Puts the wanted files into `folder`, checking each against its hash.
     pub fn download(&self, folder: &Path, wanted: impl Fn(&str) -> bool) -> Result<()> {
-        for (name, entry) in self.manifest.files.iter().filter(|(name, _)| wanted(name)) {
+        let files: Vec<_> = self.manifest.files.iter().filter(|(name, _)| wanted(name)).collect();
+        let fetched = at_once(FILES_AT_ONCE, &files, |&(name, entry)| {
             let source = self.folder().join(name);
             let damaged =
                 || Reason::StorageDamaged.because(format!("{} is missing or doesn't match its hash", source.uri()));
@@ -132,9 +134,9 @@ impl Commit {
             if name.contains('/') || Entry::of(file.path())? != *entry {
                 return Err(damaged());
             }
-            file.keep_as(&folder.join(name))?;
-        }
-        Ok(())
+            Ok(file.keep_as(&folder.join(name))?)
+        });
+        fetched.map(drop)
     }
 
     /// Makes the commit cease to exist, so that another can take its place. Its files stay.
@@ -153,14 +155,16 @@ fn read_manifest(file: &Place) -> Result<Option<Manifest>> {
     file.read_document(VERSION)
 }
 
+/// Each file is hashed while it is sent.
 fn upload(folder: &Path, to: &Place) -> Result<BTreeMap<String, Entry>> {
-    let mut files = BTreeMap::new();
-    for entry in std::fs::read_dir(folder)? {
-        let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
-        to.join(&name).upload(&path)?;
-        files.insert(name, Entry::of(&path)?);
-    }
-    Ok(files)
+    let names = folder.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let names = names.collect::<Result<Vec<_>>>()?;
+    let tasks: Vec<_> = names.iter().flat_map(|name| [(name, false), (name, true)]).collect();
+    let entries = at_once(2 * FILES_AT_ONCE, &tasks, |&(name, is_hashing)| match is_hashing {
+        true => Entry::of(&folder.join(name)).map(|entry| Some((name.clone(), entry))),
+        false => to.join(name).upload(&folder.join(name)).map(|()| None),
+    })?;
+    Ok(entries.into_iter().flatten().collect())
 }
 
 fn empty(folder: &Place) -> Result<()> {

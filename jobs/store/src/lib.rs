@@ -21,7 +21,7 @@ pub use checkpoints::{Checkpoints, Downloaded};
 pub use commit::{Commit, Part};
 pub use document::parse_stored;
 pub use holds::Hold;
-pub use place::{LocalFile, Place, Stamp};
+pub use place::{Listed, LocalFile, Place, Stamp};
 pub use shelf::Shelf;
 
 /// A short name for some content.

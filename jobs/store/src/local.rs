@@ -9,7 +9,7 @@ use reelproof_spec::{Failure, Reason, Result};
 use tempfile::NamedTempFile;
 
 use crate::place::{Backend, changed, not_found};
-use crate::{LocalFile, Stamp};
+use crate::{Listed, LocalFile, Stamp};
 
 pub struct Local;
 
@@ -75,6 +75,17 @@ impl Backend for Local {
             Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(Vec::new()),
             other => Ok(optional(key, other)?.unwrap_or_default()),
         }
+    }
+
+    fn walk(&self, key: &str) -> Result<Vec<Listed>> {
+        let describe = |entry: walkdir::Result<walkdir::DirEntry>| {
+            let (entry, file) = entry.and_then(|entry| Ok((entry.clone(), entry.metadata()?)))?;
+            let path = entry.path().strip_prefix(key).unwrap_or(entry.path()).to_string_lossy().into();
+            Ok(Some(Listed { path, size: file.len(), modified: file.modified()? }).filter(|_| file.is_file()))
+        };
+        // A file may go between being listed and being looked at.
+        let found = walkdir::WalkDir::new(key).into_iter().map(|entry| optional(key, describe(entry)));
+        found.filter_map(|found| found.map(Option::flatten).transpose()).collect()
     }
 
     fn fetch(&self, key: &str, expected: Option<&Stamp>) -> Result<LocalFile> {

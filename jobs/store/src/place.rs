@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use reelproof_spec::{Failure, Reason, Result};
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,14 @@ pub struct Stamp {
     pub size: u64,
     /// An ETag, a modification time or a commit.
     pub version: String,
+}
+
+/// A file somewhere below a folder.
+#[derive(Clone)]
+pub struct Listed {
+    pub path: String,
+    pub size: u64,
+    pub modified: SystemTime,
 }
 
 /// A file on this machine. A temporary copy goes when this does.
@@ -43,6 +52,15 @@ pub trait Backend: Send + Sync {
     /// The names of the files and folders directly inside.
     fn list(&self, key: &str) -> Result<Vec<String>>;
     fn fetch(&self, key: &str, expected: Option<&Stamp>) -> Result<LocalFile>;
+
+    fn walk(&self, key: &str) -> Result<Vec<Listed>> {
+        Err(read_only(self.uri(key)))
+    }
+
+    /// The paths of those below `key` that began before a time.
+    fn unfinished_uploads(&self, _key: &str, _before: SystemTime, _abort: bool) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     fn upload(&self, key: &str, _file: &Path) -> Result<()> {
         Err(read_only(self.uri(key)))
@@ -110,6 +128,16 @@ impl Place {
         names.sort();
         names.dedup();
         Ok(names)
+    }
+
+    /// Every file at any depth.
+    pub fn walk(&self) -> Result<Vec<Listed>> {
+        self.backend.walk(&self.key)
+    }
+
+    /// A bucket keeps, and bills, the parts of an upload whose writer was killed.
+    pub fn unfinished_uploads(&self, before: SystemTime, abort: bool) -> Result<Vec<String>> {
+        self.backend.unfinished_uploads(&self.key, before, abort)
     }
 
     /// Fails as `InputChanged` if the file no longer has the expected stamp.

@@ -1,7 +1,9 @@
 //! The same checks for a local folder and, on request, a bucket.
 
+use std::time::Duration;
+
 use reelproof_spec::{Common, Reason};
-use reelproof_store::{Access, Cache, Checkpoints, Commit, Part, Place, Secrets};
+use reelproof_store::{Access, Cache, Checkpoints, Commit, Part, Place, Secrets, at_once};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -28,7 +30,7 @@ fn one_writer_wins_whole(place: &Place) {
     assert!(commits.iter().all(|commit| commit.details() == winner));
     Commit::find(place).unwrap().unwrap().download(folder.path(), |_| true).unwrap();
     assert_eq!(content(&folder), [winner.to_string(), winner.to_string()]);
-    assert_eq!(place.list().unwrap().len(), 2, "the losers' files are gone");
+    assert_eq!(place.walk().unwrap().len(), 3, "the losers' files are gone");
 }
 
 fn newest(checkpoints: &Checkpoints) -> Option<[String; 2]> {
@@ -92,7 +94,31 @@ fn a_changed_input_is_noticed(file: &Place) {
     assert_eq!(file.read(Some(&stamp)).unwrap_err().reason, Reason::InputChanged);
 }
 
+fn a_listing_of_several_pages_is_whole(place: &Place) {
+    let names = Vec::from_iter((0..1100).map(|index| format!("{index:04}")));
+    at_once(16, &names, |name| place.join(name).create(&[])).unwrap();
+    assert!(place.list().unwrap() == names && place.walk().unwrap().len() == names.len());
+    assert!(place.join("0000").read(None).unwrap().is_empty());
+}
+
+fn a_held_checkpoint_outlasts_retention(place: &Place) {
+    let checkpoints = Checkpoints { place: place.clone(), keep: 1 };
+    let save = |step| checkpoints.save(step, files_holding("a").path(), &alone()).unwrap();
+    let exists = |step| Commit::find(&checkpoints.at(step)).unwrap().is_some();
+    for (step, seconds) in [(1, 60), (2, 0)] {
+        save(step);
+        checkpoints.hold(step, &step.to_string(), Duration::from_secs(seconds)).unwrap();
+    }
+    save(3);
+    assert_eq!([1, 2, 3].map(exists), [true, false, true]);
+    checkpoints.release("1", None).unwrap();
+    save(4);
+    assert_eq!([1, 3, 4].map(exists), [false, false, true]);
+}
+
 fn check(root: &Place) {
+    a_listing_of_several_pages_is_whole(&root.join("pages"));
+    a_held_checkpoint_outlasts_retention(&root.join("held"));
     one_writer_wins_whole(&root.join("race"));
     the_newest_whole_checkpoint_is_found(&root.join("checkpoints"));
     a_checkpoint_exists_once_every_rank_of_one_attempt_has_saved(&root.join("ranks"));
@@ -111,7 +137,19 @@ fn in_a_folder() {
 #[ignore = "needs an S3 server; run by `make e2e`"]
 fn in_a_bucket() {
     let bucket = std::env::var("REELPROOF_E2E_BUCKET").expect("REELPROOF_E2E_BUCKET is set");
-    check(&open(&format!("s3://{bucket}/store-{:x}", rand::random::<u64>())));
+    let key = format!("store-{:x}", rand::random::<u64>());
+    let root = open(&format!("s3://{bucket}/{key}"));
+    check(&root);
+
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let settings = runtime.block_on(aws_config::from_env().region("us-east-1").load());
+    let client =
+        aws_sdk_s3::Client::from_conf(aws_sdk_s3::config::Builder::from(&settings).force_path_style(true).build());
+    runtime.block_on(client.create_multipart_upload().bucket(bucket).key(format!("{key}/left/behind")).send()).unwrap();
+    let (left, now, hour) = (root.join("left"), std::time::SystemTime::now(), Duration::from_hours(1));
+    assert!(left.unfinished_uploads(now - hour, true).unwrap().is_empty());
+    assert_eq!(left.unfinished_uploads(now + hour, true).unwrap(), ["behind"]);
+    assert!(left.unfinished_uploads(now + hour, false).unwrap().is_empty());
 }
 
 #[test]

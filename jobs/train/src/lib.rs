@@ -21,6 +21,7 @@ pub use objective::{Objective, Totals};
 pub use orpo::{OrpoObjective, add_pair_gradient};
 pub use plan::Plan;
 pub use rows::{Rows, Turn};
+pub use saver::Saving;
 pub use sft::SftObjective;
 pub use snapshot::{holds_weights, write_snapshot};
 pub use style::prompt_style;

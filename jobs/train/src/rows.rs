@@ -1,7 +1,7 @@
 //! This rank's rows of one update, and the gradient that they add up to.
 
 use candle_core::Tensor;
-use reelproof_feed::{Clips, Example, model_failure};
+use reelproof_feed::{Clips, Example, check_stop, model_failure};
 use reelproof_model::{Adapter, Gradients, Model, Prompt, Sink, Visual};
 use reelproof_scoring::Prompts;
 use reelproof_spec::{PromptStyle, Reason, Result, Work};
@@ -40,17 +40,24 @@ pub struct Rows<'a, 'c, T> {
     /// An adapter's gradient is small, so it is summed here and reduced once.
     pub(crate) of_adapter: Option<(&'a Adapter, Gradients)>,
     pub(crate) results: Vec<RowResult<T>>,
+    pub(crate) stop: &'a std::sync::atomic::AtomicBool,
 }
 
 impl<'a, T> Rows<'a, '_, T> {
     pub fn next_turn(&mut self) -> Result<Option<Turn<'a>>> {
         let Some(index) = self.own.next() else { return Ok(None) };
+        self.check_stop()?;
         let (example, style) = (self.batch[index], prompt_style(self.work, self.batch[index]));
         let visual = self.clips.next_visual().map_err(|failure| failure.at(example.place()))?;
         let duration = visual.as_ref().and_then(Visual::duration);
         let text = self.prompts.question(&example.row, style, duration)?;
         let prompt = self.model.prompt(visual.as_ref(), &text).map_err(|error| example.failure(error))?;
         Ok(Some(Turn { example, style, prompt, duration, index }))
+    }
+
+    /// A step may take longer than the grace period, so it is given up, unless it has begun to change the weights.
+    fn check_stop(&self) -> Result<()> {
+        if self.update == 0 { check_stop(self.stop) } else { Ok(()) }
     }
 
     /// Gets on with the next clip, in this step or the next.
@@ -64,6 +71,7 @@ impl<'a, T> Rows<'a, '_, T> {
         turn: &Turn,
         run: impl FnOnce(&mut dyn Sink) -> reelproof_model::Result<(f64, T)>,
     ) -> Result<()> {
+        self.check_stop()?;
         let sink: &mut dyn Sink = match &mut self.of_adapter {
             Some((_, sum)) => sum,
             None => &mut self.reducer,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use candle_core::{DType, Device, Tensor};
+use rayon::prelude::*;
 use reelproof_feed::model_failure;
 use reelproof_kernels::Moments;
 use reelproof_model::{Parameter, TensorFiles, TensorWriter};
@@ -59,6 +60,21 @@ fn needed_ranks(parameters: &[Parameter], team: &Team, writers: usize) -> BTreeS
 impl State {
     pub fn step(&self) -> u64 {
         self.history.len() as u64
+    }
+
+    /// In the host's memory, where training won't change it.
+    pub fn copied(&self) -> Result<Self> {
+        let copy =
+            |tensor: &Tensor| if tensor.device().is_cpu() { tensor.copy() } else { tensor.to_device(&Device::Cpu) };
+        let share = |Share { weights, moments }: &Share| {
+            candle_core::Result::Ok(Share {
+                weights: copy(weights)?,
+                moments: Moments { first: copy(&moments.first)?, second: copy(&moments.second)? },
+            })
+        };
+        let shares = self.optimiser.shares.par_iter().map(share).collect::<Result<_, _>>().map_err(model_failure)?;
+        let optimiser = Optimiser { parameters: self.optimiser.parameters.clone(), shares, ..self.optimiser };
+        Ok(Self { optimiser, history: self.history.clone(), samples: self.samples.clone() })
     }
 
     pub fn write_records(&self, folder: &Path) -> std::io::Result<()> {

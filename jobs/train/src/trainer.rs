@@ -1,17 +1,18 @@
 //! The training loop, which every rank runs.
 
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use reelproof_feed::{Clips, Example, Inputs, Loaded, Tracker, model_failure};
 use reelproof_model::{Gradients, Model};
-use reelproof_spec::{Checkpoint, Reason, Result, Summary, Training, Work};
-use reelproof_store::{Checkpoints, Part};
+use reelproof_spec::{Reason, Result, Summary, Training, Work};
+use reelproof_store::Part;
 use reelproof_team::Team;
 
 use crate::reducer::Reducer;
 use crate::rows::{Finished, RowResult};
-use crate::saver::Saver;
+use crate::saver::{Saver, Saving};
 use crate::state::State;
 use crate::tuned::Tuned;
 use crate::{Objective, Plan, Rows, Totals, health};
@@ -23,8 +24,7 @@ pub struct Job<'a> {
     pub start: &'a Loaded,
     pub work: &'a Work,
     pub training: &'a Training,
-    pub checkpoint: Checkpoint,
-    pub checkpoints: Checkpoints,
+    pub saving: Saving,
 }
 
 struct Trainer<'a, O> {
@@ -37,6 +37,7 @@ struct Trainer<'a, O> {
     state: State,
     /// The update that `tuned` has the values of.
     running_update: u64,
+    stop: &'a AtomicBool,
 }
 
 /// Trains from the newest checkpoint to the end. The leader then hands `publish` the folder with the weights and the
@@ -49,8 +50,8 @@ pub fn train<O: Objective>(
     publish: impl FnOnce(&Path, &Tracker) -> Result<Summary>,
 ) -> Result<Summary> {
     let part = Part { attempt: team.lead(|| Ok(Part::new_attempt()))?, index: team.rank(), count: team.ranks() };
-    let mut trainer = Trainer::new(job, objective, team)?;
-    let mut saver = Saver::new(job.checkpoints.clone(), job.checkpoint.clone(), part, trainer.state.step());
+    let mut trainer = Trainer::new(job, objective, team, tracker.stop)?;
+    let mut saver = Saver::new(job.saving.clone(), part, trainer.state.step());
     let result = trainer.run(&mut saver, tracker).and_then(|()| {
         let (folder, Trainer { tuned, state, team, model, .. }) = (tempfile::tempdir()?, &mut trainer);
         tuned.write(folder.path(), model, &job.start.base_name, &state.optimiser, team)?;
@@ -63,7 +64,7 @@ pub fn train<O: Objective>(
         trainer.team.abandon(failure);
         // Weights that gave such a loss must not push the last good checkpoint out.
         if failure.reason != Reason::NotFinite && !trainer.state.optimiser.torn {
-            saver.save_now(&trainer.state);
+            saver.save_now(&trainer.state, tracker.check_stop().is_err());
         }
     }
     saver.settle();
@@ -71,10 +72,11 @@ pub fn train<O: Objective>(
 }
 
 impl<'a, O: Objective> Trainer<'a, O> {
-    fn new(job: &'a Job<'a>, objective: O, team: &'a mut Team) -> Result<Self> {
+    fn new(job: &'a Job<'a>, objective: O, team: &'a mut Team, stop: &'a AtomicBool) -> Result<Self> {
         let (model, seed, tuning) = (&job.start.model, job.inputs.common.seed(), &job.training.tuning);
         let tuned = team.patiently(|| Tuned::new(job.start, tuning, seed).map_err(model_failure))?;
-        let state = match State::restore(&job.checkpoints, &tuned.parameters(model), team, model.ops().device())? {
+        let state = match State::restore(&job.saving.checkpoints, &tuned.parameters(model), team, model.ops().device())?
+        {
             Some(state) => {
                 tracing::info!("resuming after step {}", state.step());
                 state
@@ -87,7 +89,7 @@ impl<'a, O: Objective> Trainer<'a, O> {
         };
         let default_rate = if tuning.full.is_some() { FULL_TUNING_RATE } else { O::DEFAULT_LEARNING_RATE };
         let plan = Plan::new(job.training, seed, job.inputs.examples.len(), default_rate);
-        Ok(Self { job, model, team, objective, plan, tuned, state, running_update: 0 })
+        Ok(Self { job, model, team, objective, plan, tuned, state, running_update: 0, stop })
     }
 
     fn report(&self, tracker: &mut Tracker) {
@@ -192,6 +194,7 @@ impl<'a, O: Objective> Trainer<'a, O> {
                 Tuned::Full { .. } => None,
             },
             results: Vec::new(),
+            stop: self.stop,
         };
         self.objective.run(&policy, &mut rows)?;
         rows.finish(batch.len().div_ceil(ranks))

@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::consultants::ConsultantPins;
 use crate::memory::{Capacity, MemoryPlan, Models};
 use crate::pins::Pins;
+use crate::saves::SavePlan;
 use crate::sizes::{Texts, largest_row};
 use crate::stages::pin_data;
 use crate::{ModelPin, evaluation};
@@ -19,14 +20,17 @@ pub struct Checked {
     /// None if they can't be read, or some are yet to be made.
     pub rows: Option<usize>,
     pub memory: Option<MemoryPlan>,
+    pub save: Option<SavePlan>,
     pub problems: Vec<Failure>,
 }
 
-/// `gpu_memory` is the size of each GPU that `resources` asks for.
-pub fn check(spec: &JobSpec, gpu_memory: usize) -> Checked {
+/// `gpu_memory` is the size of each GPU that `resources` asks for, and `upload_rate` each pod's bytes a second.
+pub fn check(spec: &JobSpec, gpu_memory: usize, upload_rate: usize) -> Checked {
     let mut checked = Checked::default();
     let result = checked.fill(spec, gpu_memory);
     checked.note(result);
+    let state = checked.memory.as_ref().map(MemoryPlan::state_bytes).filter(|_| spec.work.training().is_some());
+    checked.save = state.map(|state| SavePlan::new(spec, state, upload_rate));
     checked
 }
 

@@ -10,7 +10,7 @@ use reelproof_scoring::Prompts;
 use reelproof_spec::{Reason, Result, Summary, Training, Work};
 use reelproof_store::{Cache, Checkpoints};
 use reelproof_team::Team;
-use reelproof_train::{GrpoObjective, Job, Objective, OrpoObjective, SftObjective};
+use reelproof_train::{GrpoObjective, Job, Objective, OrpoObjective, Saving, SftObjective};
 
 use crate::memory::{Capacity, MemoryPlan, Models};
 use crate::pins::Pins;
@@ -41,6 +41,7 @@ struct Rank<'a> {
     model: (&'a ModelPin, &'a ModelFiles),
     start: &'a Loaded,
     team: &'a mut Team,
+    saves_in_memory: bool,
 }
 
 impl Shared<'_> {
@@ -117,7 +118,9 @@ impl Shared<'_> {
                 stage.publish(&key, folder, tracker.latest.as_ref())
             });
         };
-        let rank = Rank { stage, pins, inputs, model, start, team };
+        let saves_in_memory =
+            plan.has_room_to_save(Capacity::of_host(&spec.common, stage.in_pod()), self.placement.gpus.max(1));
+        let rank = Rank { stage, pins, inputs, model, start, team, saves_in_memory };
         match &spec.work {
             Work::Sft(training) => rank.train(training, SftObjective(&start.model), tracker),
             Work::Orpo(orpo) => {
@@ -135,10 +138,12 @@ impl Shared<'_> {
 
 impl Rank<'_> {
     fn train(self, training: &Training, objective: impl Objective, tracker: &mut Tracker) -> Result<Summary> {
-        let Self { stage, pins, inputs, model, start, team } = self;
-        let checkpoint = stage.spec.checkpoint.clone().unwrap_or_default();
-        let checkpoints = Checkpoints { place: stage.checkpoints(pins), keep: checkpoint.keep() };
-        let job = Job { inputs, start, work: &stage.spec.work, training, checkpoints, checkpoint };
+        let Self { stage, pins, inputs, model, start, team, saves_in_memory: in_memory } = self;
+        let settings = stage.spec.checkpoint.clone().unwrap_or_default();
+        let checkpoints = Checkpoints { place: stage.checkpoints(pins), keep: settings.keep() };
+        let saving =
+            Saving { checkpoints, settings, in_memory, grace: stage.in_pod().then(|| stage.spec.common.grace()) };
+        let job = Job { inputs, start, work: &stage.spec.work, training, saving };
         reelproof_train::train(&job, objective, team, tracker, |folder, tracker| {
             lineage::write(folder, model.1, lineage::Job::new(stage.spec, pins, model.0))?;
             stage.publish(&pins.key(stage.spec), folder, tracker.latest.as_ref())

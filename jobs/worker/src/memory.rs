@@ -166,6 +166,17 @@ impl MemoryPlan {
         Pace::all(hardware.on_gpu).map(at).find(|plan| plan.total <= most).unwrap_or(leanest)
     }
 
+    /// One rank's weights and moments, which a checkpoint holds. The gradient isn't saved.
+    pub fn state_bytes(&self) -> usize {
+        self.parts.optimiser / 4 * 3
+    }
+
+    /// Whether the host has room for a copy of the state of its `own_ranks`.
+    pub fn has_room_to_save(&self, host: Capacity, own_ranks: usize) -> bool {
+        let in_use = if matches!(self.capacity, Capacity::Gpu(_)) { own_ranks * OVERHEAD_ON_GPU } else { self.total };
+        (in_use + own_ranks * self.state_bytes()) as f64 <= COMFORTABLE_SHARE * host.bytes() as f64
+    }
+
     /// Names what to lower, beginning with what helps most.
     pub fn check(&self) -> Result<()> {
         if self.fits {

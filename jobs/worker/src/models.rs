@@ -186,6 +186,12 @@ impl ModelPin {
         self.adapter_rank > 0 || self.trained_video.is_none()
     }
 
+    /// Where its files are, or may be copied to.
+    pub(crate) fn uses(&self) -> Vec<String> {
+        let of_folders = self.folders().flat_map(|folder| [folder.uri.0.clone(), format!("models/{}", folder.id())]);
+        of_folders.chain([self.uri().0.clone()]).collect()
+    }
+
     /// Changes when any of the model's files does.
     pub fn id(&self) -> String {
         let checkpoint = self.checkpoint.as_ref().map(|checkpoint| (&checkpoint.uri, &checkpoint.attempt));

@@ -52,12 +52,13 @@ impl Pins {
         self.consultants.all(spec).into_iter().map(|(_, pin, _)| pin).chain(&self.model).chain(baseline).collect()
     }
 
-    /// Returns the name to load them by.
-    pub fn store(&self, storage: &Place) -> Result<String> {
-        let text = json!(self).to_string();
-        let name = digest(&text);
-        place(storage, &name).create(text.as_bytes())?;
-        Ok(name)
+    /// What they are loaded by.
+    pub fn name(&self) -> String {
+        digest(json!(self).to_string())
+    }
+
+    pub fn store(&self, storage: &Place) -> Result<()> {
+        place(storage, &self.name()).create(json!(self).to_string().as_bytes()).map(drop)
     }
 
     pub fn load(storage: &Place, name: &str) -> Result<Self> {
@@ -113,6 +114,13 @@ impl Pins {
             "seed": spec.common.seed(),
             "precision": spec.common.precision.unwrap_or_default(),
         }))
+    }
+
+    /// The same on any occasion, so that a server's evaluation resumes.
+    pub fn journal_key(&self, spec: &JobSpec) -> String {
+        let mut recipe = self.recipe(spec);
+        recipe.as_object_mut().map(|fields| fields.remove("occasion"));
+        digest(recipe.to_string())
     }
 
     pub fn key(&self, spec: &JobSpec) -> String {

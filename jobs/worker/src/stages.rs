@@ -8,12 +8,13 @@ use std::time::Duration;
 use reelproof_feed::{Example, Media, Tracker, media_failure, precision};
 use reelproof_model::{Hardware, Sizes};
 use reelproof_scoring::Prompts;
-use reelproof_spec::{JobSpec, Order, Outcome, Reason, Reference, Report, Result, Summary, Work};
+use reelproof_spec::{JobSpec, Order, Outcome, Owner, Reason, Reference, Report, Result, Summary, Work};
 use reelproof_store::{Access, Cache, Commit, Place, Secrets};
 use reelproof_team::Team;
 use serde_json::json;
 
 use crate::checkpoint::{Origin, Record};
+use crate::claims::claim;
 use crate::compute::Shared;
 use crate::consultants::{ConsultantPins, probed_panel};
 use crate::data::DataPin;
@@ -36,13 +37,23 @@ pub struct Host<'a> {
 /// A job that waits longer for its pods than this may find its checkpoint gone.
 const HOLD: Duration = Duration::from_hours(7 * 24);
 
+/// How long work that may hold unsaved steps waits for a store that is down.
+const OUTAGE: Duration = Duration::from_mins(20);
+
 pub fn carry_out(order: &Order, host: Host) -> Summary {
     let mut tracker = Tracker::new(host.on_progress, host.stop);
-    let result = Stage::open(&order.spec, host.secrets, host.site).and_then(|stage| match &order.pins {
+    let is_local = matches!(host.site, Site::Machine);
+    let result = Stage::open(order, host.secrets, host.site).and_then(|stage| match &order.pins {
         None => stage.prepare(),
         Some(name) => stage.work(&Pins::load(&stage.storage, name)?, &host.cache, host.stop, &mut tracker),
     });
-    result.unwrap_or_else(|failure| Summary::new(Outcome::Failed(failure), tracker.latest))
+    result.unwrap_or_else(|mut failure| {
+        // A cluster waits out a long outage, at no cost in retries. Someone at a terminal would rather be told.
+        if is_local && failure.reason == Reason::StoreUnreachable {
+            failure.reason = Reason::StorageUnavailable;
+        }
+        Summary::new(Outcome::Failed(failure), tracker.latest)
+    })
 }
 
 #[derive(Clone)]
@@ -50,6 +61,7 @@ pub struct Stage<'a> {
     pub spec: &'a JobSpec,
     pub access: Arc<Access>,
     pub storage: Place,
+    pub owner: Option<&'a Owner>,
     site: Site,
 }
 
@@ -59,19 +71,27 @@ fn finished(commit: &Commit) -> Summary {
 }
 
 impl<'a> Stage<'a> {
-    fn open(spec: &'a JobSpec, secrets: Secrets, site: Site) -> Result<Self> {
-        let access = Arc::new(Access::new(&spec.common, secrets));
+    fn open(Order { spec, pins, owner }: &'a Order, secrets: Secrets, site: Site) -> Result<Self> {
+        let mut access = Access::new(&spec.common, secrets);
+        access.patience = if pins.is_some() { OUTAGE } else { Duration::ZERO };
+        let (access, owner) = (Arc::new(access), owner.as_ref());
         let storage = spec
             .common
             .storage
             .as_ref()
             .ok_or_else(|| Reason::InvalidSpec.because("storage is not set; set storage.uri"))?;
-        Ok(Self { spec, storage: access.open(&storage.uri).map_err(|failure| failure.at("storage"))?, access, site })
+        Ok(Self {
+            spec,
+            storage: access.open(&storage.uri).map_err(|failure| failure.at("storage"))?,
+            access,
+            owner,
+            site,
+        })
     }
 
     /// For another job in the same place.
     pub fn for_job<'b>(&self, spec: &'b JobSpec) -> Stage<'b> {
-        Stage { spec, access: self.access.clone(), storage: self.storage.clone(), site: self.site.clone() }
+        Stage { spec, access: self.access.clone(), storage: self.storage.clone(), owner: None, site: self.site.clone() }
     }
 
     pub fn in_pod(&self) -> bool {
@@ -122,12 +142,17 @@ impl<'a> Stage<'a> {
         let (data, examples) = pin_data(spec, access, model.as_ref(), &consultants)?;
         let mut pins = Pins::new(model, consultants, data);
         evaluation::pin(self, &mut pins, &examples)?;
+        claim(self, &pins, None)?;
         self.hold_checkpoints(&pins)?;
         let summary = self.reuse(&pins).transpose().unwrap_or_else(|| {
             self.check(&mut pins, &prompts, &examples)?;
-            Ok(Summary::new(Outcome::Prepared { pins: pins.store(storage)? }, None))
+            Ok(Summary::new(Outcome::Prepared { pins: pins.name() }, None))
         });
-        let summary = self.releasing(&pins, summary)?;
+        let summary = self.settle(&pins, summary)?;
+        // After the claim, as clean-up needs.
+        if matches!(summary.outcome, Outcome::Prepared { .. }) {
+            pins.store(storage)?;
+        }
         let Some((training, start)) = spec.work.training().zip(pins.model.as_ref()) else { return Ok(summary) };
         let (job, output) = (lineage::Job::new(spec, &pins, start), Reference(self.output(&pins.key(spec)).uri()));
         Record { start: start.clone(), tuning: training.tuning.clone(), job, output }
@@ -160,8 +185,9 @@ impl<'a> Stage<'a> {
         origins.zip(0..).map(|(origin, index)| (origin, format!("{}-{index}", pins.key(self.spec)))).collect()
     }
 
-    /// Gives up the job's holds if no attempt will follow.
-    fn releasing(&self, pins: &Pins, result: Result<Summary>) -> Result<Summary> {
+    /// Brings the job's claim up to date, and gives up its holds if no attempt will follow.
+    fn settle(&self, pins: &Pins, result: Result<Summary>) -> Result<Summary> {
+        result.iter().try_for_each(|summary| claim(self, pins, Some(&summary.outcome)))?;
         let is_over = result.as_ref().map_or_else(
             |failure| failure.reason.is_final(),
             |summary| !matches!(summary.outcome, Outcome::Prepared { .. }),
@@ -226,10 +252,7 @@ impl<'a> Stage<'a> {
             })
         };
         let unheard = |own_rank, team: &mut _| run(own_rank, team, &mut Tracker::new(&|_| {}, stop));
-        self.releasing(
-            pins,
-            placement.run(&self.spec.common, &self.storage, stop, |team| run(0, team, tracker), unheard),
-        )
+        self.settle(pins, placement.run(&self.spec.common, &self.storage, stop, |team| run(0, team, tracker), unheard))
     }
 }
 

@@ -1,19 +1,23 @@
 //! End-to-end tests on the cluster in `KUBECONFIG`, with the operator installed. `make e2e` sets that up.
 
+mod alone;
+mod faults;
+mod proxy;
 mod ranks;
 mod recipes;
 mod schedules;
+mod scheduling;
 mod support;
 
 use std::collections::BTreeSet;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use reelproof_spec::Common;
 use reelproof_store::{Access, Secrets};
 use reelproof_worker::ModelPin;
 use serde_json::{Value, json};
 
-use crate::support::{Space, explanation, output_of, rclone};
+use crate::support::{Space, explanation, output_of, rclone, resumed_step, weights_hash};
 
 fn upload_model(space: &Space, name: &str) -> String {
     let access = Access::new(&Common::default(), Secrets::Environment);
@@ -23,10 +27,6 @@ fn upload_model(space: &Space, name: &str) -> String {
         .unwrap();
     space.upload(&files.base, name);
     space.uri(name)
-}
-
-fn weights_hash(output: &Value) -> String {
-    rclone(&["md5sum", "--download", &format!("{}/adapter_model.safetensors", output.as_str().unwrap())])
 }
 
 #[test]
@@ -77,14 +77,8 @@ fn the_real_model_is_trained_and_evaluated_as_on_a_laptop() {
             .contains("every phase has succeeded")
     );
 
-    let manifest = folder.path().join("run.yaml");
-    std::fs::write(&manifest, run.to_string()).unwrap();
-    let mut local = Command::new(std::env::current_exe().unwrap().with_file_name("../reelproof"));
-    local
-        .arg("run")
-        .arg(&manifest)
-        .args(["--storage", &space.uri("laptop"), "-o", "json"])
-        .env("REELPROOF_CACHE", folder.path());
+    std::fs::write(folder.path().join("run.yaml"), run.to_string()).unwrap();
+    let mut local = space.reelproof(folder.path(), &format!("run run.yaml --storage {} -o json", space.uri("laptop")));
     let local: Value = serde_json::from_str(&output_of(&mut local, "").unwrap()).unwrap();
     let local = &local["status"]["phases"];
     let score = |phases: &Value| phases[2]["metrics"]["score"].as_f64().unwrap();
@@ -119,7 +113,7 @@ fn a_deleted_or_suspended_pod_costs_no_step_and_no_retry() {
     space.apply(job("disturbed", false)).unwrap();
     let disturbed = space.reaches("sftjob/disturbed", "Succeeded");
     let log = space.kubectl("logs -l reelproof.io/attempt=2 --tail=-1");
-    let resumed = log.split("resuming after step ").nth(1).and_then(|rest| rest.lines().next()?.parse::<u64>().ok());
+    let resumed = resumed_step(&log);
     assert!(resumed >= Some(seen), "step {seen} was seen, but: {log}");
 
     space.apply(job("calm", false)).unwrap();

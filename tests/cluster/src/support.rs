@@ -11,7 +11,7 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
-fn variable(name: &str) -> String {
+pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; use `make e2e`"))
 }
 
@@ -25,7 +25,7 @@ pub fn output_of(command: &mut Command, input: &str) -> Result<String, String> {
 }
 
 pub struct Space {
-    name: String,
+    pub name: String,
 }
 
 impl Space {
@@ -75,6 +75,24 @@ impl Space {
 
     pub fn apply(&self, manifest: impl ToString) -> Result<String, String> {
         output_of(&mut self.command("apply -f -"), &manifest.to_string())
+    }
+
+    /// `reelproof` itself, with a cache in `folder`.
+    pub fn reelproof(&self, folder: &Path, arguments: &str) -> Command {
+        let mut command = Command::new(std::env::current_exe().unwrap().with_file_name("../reelproof"));
+        command.args(arguments.split(' ')).current_dir(folder).env("REELPROOF_CACHE", folder);
+        command
+    }
+
+    /// The fields of an SFT job on the fixtures' rows.
+    pub fn sft(&self, steps: u32) -> Value {
+        json!({"data": [{"uri": self.uri("inputs/rows.json")}], "steps": steps})
+    }
+
+    /// A run of one such phase, with the fields of `more`.
+    pub fn run(&self, name: &str, steps: u32, mut more: Value) -> Value {
+        more["phases"] = json!([{"name": "sft", "sft": self.sft(steps)}]);
+        self.resource("TrainingRun", name, more)
     }
 
     /// A resource with the tiny model and this space's storage, and the fields of `spec`.
@@ -127,4 +145,25 @@ pub fn explanation(status: &Value) -> String {
         status["conditions"][0]["reason"].as_str().unwrap_or_default(),
         status["conditions"][0]["message"].as_str().unwrap_or_default()
     )
+}
+
+pub fn weights_hash(output: &Value) -> String {
+    rclone(&["md5sum", "--download", &format!("{}/adapter_model.safetensors", output.as_str().unwrap())])
+}
+
+/// Polls until there is a value.
+#[track_caller]
+pub fn eventually<T>(seconds: u64, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
+    loop {
+        if let Some(value) = look() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "it didn't happen within {seconds} s");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+pub fn resumed_step(log: &str) -> Option<u64> {
+    log.split("resuming after step ").nth(1)?.lines().next()?.parse().ok()
 }

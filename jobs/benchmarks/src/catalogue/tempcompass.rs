@@ -43,8 +43,10 @@ fn read(Found { record, keys, position }: &mut Found, _: &Context) -> Checked<Ve
         _ if parse_yes_or_no(&answer).is_some() => entry("yes_no", &text)?.answer(Problem::YesOrNo, answer.clone())?,
         _ if text.is_empty() || text.contains("Information A") => entry("captioning", &text)?
             .answer(Problem::Description, answer.split_once(". ").map_or(&*answer, |(_, fact)| fact).into())?,
-        (_, (_, options)) if options.is_empty() => return Err("the `question` has no options; put each on a line of its own".into()),
-(_, (question, options)) => {
+        (_, (_, options)) if options.is_empty() => {
+            return Err("the `question` has no options; put each on a line of its own".into());
+        }
+        (_, (question, options)) => {
             entry("multi-choice", &question)?.choice(options, answer.chars().take(1).collect())?
         }
     };

@@ -18,6 +18,7 @@ use reelproof_report::{Beside, Evaluation};
 use reelproof_spec::{Eval, JobSpec, Reason, Result, Summary, Work};
 use reelproof_store::{Part, Shelf};
 use reelproof_team::Team;
+pub use series::folder as series_folder;
 pub use setup::rehearse;
 
 use crate::pins::{BaselinePin, Pins};
@@ -82,9 +83,7 @@ pub fn sit(
         Some((viewer, start)) => Subject::Model(Viewer { cache: &cache, ..viewer }, start.adapter.as_ref()),
         None => Subject::Server(&connect),
     };
-    let mut on_any_occasion = pins.clone();
-    on_any_occasion.occasion = None;
-    let journal = stage.storage.join(&format!("journals/{}", on_any_occasion.key(stage.spec)));
+    let journal = stage.storage.join(&format!("journals/{}", pins.journal_key(stage.spec)));
     evaluate(&Job { spec, inputs, exam, subject, panel, journal }, team, tracker, |predictions| {
         let arithmetic = start.map_or("the server's", |start| start.model.ops().arithmetic());
         let evaluation =

@@ -20,9 +20,13 @@ pub struct Entry {
     pub inputs_key: String,
 }
 
-pub fn place(stage: &Stage, name: &str) -> Place {
+pub fn folder(name: &str) -> String {
     let readable: String = name.chars().take(60).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-    stage.storage.join(&format!("series/{readable}-{}", &digest(name)[..8]))
+    format!("series/{readable}-{}", &digest(name)[..8])
+}
+
+pub fn place(stage: &Stage, name: &str) -> Place {
+    stage.storage.join(&folder(name))
 }
 
 pub fn read(series: &Place) -> Result<Vec<Entry>> {
