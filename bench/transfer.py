@@ -25,9 +25,17 @@ def main() -> None:
         for kind in ("weights", "first_moment", "second_moment"):
             with (source / kind).open("wb") as file:
                 file.writelines(os.urandom(FILE_BYTES // 100) for _ in range(100))
-        ways = {"reelproof": [[transfer, "up", f"s3://{prefix}", str(source)], [transfer, "down", f"s3://{prefix}", str(back)]]}
+        ways = {
+            "reelproof": [
+                [transfer, "up", f"s3://{prefix}", str(source)],
+                [transfer, "down", f"s3://{prefix}", str(back)],
+            ]
+        }
         for name, flags in RCLONE.items():
-            ways[name] = [["rclone", "copy", *flags, *ends] for ends in ([str(source), f":s3:{prefix}"], [f":s3:{prefix}", str(back)])]
+            ways[name] = [
+                ["rclone", "copy", *flags, *ends]
+                for ends in ([str(source), f":s3:{prefix}"], [f":s3:{prefix}", str(back)])
+            ]
         for _ in range(REPEATS):
             for name, commands in ways.items():
                 back.mkdir()

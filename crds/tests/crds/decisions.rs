@@ -83,6 +83,33 @@ fn interruptions_use_no_retries_unless_they_bring_no_progress() {
 }
 
 #[test]
+fn only_crashes_with_no_step_between_them_add_up() {
+    let mut job = Job::prepared();
+    (1..10).for_each(|step| drop(job.fail(Reason::WorkerCrashed, step)));
+    job.fail(Reason::WorkerCrashed, 9);
+    assert_eq!(job.state(), (State::Pending, "Retrying"));
+    job.fail(Reason::WorkerCrashed, 9);
+    assert_eq!(job.state(), (State::Failed, "WorkerCrashed"));
+}
+
+#[test]
+fn an_outage_of_the_store_uses_no_retries() {
+    let mut job = Job::prepared();
+    (0..10).for_each(|_| drop(job.fail(Reason::StoreUnreachable, 0)));
+    assert_eq!((job.state(), job.status.attempt.failures), ((State::Pending, "StoreUnreachable"), 0));
+}
+
+#[test]
+fn the_deadline_counts_from_the_start_of_the_work() {
+    let manifest = "model: m, pod: {activeDeadlineSeconds: 60}, phases: [{name: a, sft: {data: [{uri: d}]}}]";
+    let (mut job, running) = (Job::of(phases(manifest).remove(0).1), [(1, AttemptState::Running(None))]);
+    job.end(Outcome::Prepared { pins: "p".into() }, 0);
+    job.see(&[(1, AttemptState::Waiting(None))], 500);
+    assert!([1000, 1058].iter().all(|&second| job.see(&running, second).delete.is_empty()));
+    assert_eq!((job.see(&running, 1060).delete, job.state()), (vec![1], (State::Failed, "DeadlineExceeded")));
+}
+
+#[test]
 fn a_lost_result_is_looked_for_in_storage() {
     assert_eq!(Job::prepared().see(&[(1, AttemptState::Ended(None))], 0).start.unwrap().pins, None);
 }
