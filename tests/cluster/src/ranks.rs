@@ -24,10 +24,14 @@ fn full_tuning(space: &Space, name: &str, nodes: u32, steps: u32, checkpoint: Va
     qwen(space, "SFTJob", name, spec)
 }
 
-/// By name. Where several files have a name, they hold its shares, in order.
 fn tensors(folder: &Path) -> BTreeMap<String, Vec<f32>> {
+    tensors_of(folder, ".safetensors")
+}
+
+/// By name, from the files with that ending. Where several files have a name, they hold its shares, in order.
+fn tensors_of(folder: &Path, ending: &str) -> BTreeMap<String, Vec<f32>> {
     let mut files: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
-    files.retain(|file| file.extension().is_some_and(|ending| ending == "safetensors"));
+    files.retain(|file| file.to_str().unwrap().ends_with(ending));
     files.sort();
     let mut all = BTreeMap::<_, Vec<_>>::new();
     for (name, tensor) in files.iter().flat_map(|file| candle_core::safetensors::load(file, &Device::Cpu).unwrap()) {
@@ -89,10 +93,9 @@ fn two_pods_train_as_one_and_each_holds_half_of_the_optimiser() {
     let (first_of_one, first_of_two) = (first_step(first_of_one.path()), first_step(first_of_two.path()));
 
     // After one step, Adam's first moment is a tenth of the gradient.
-    let (expected, got) = (tensors(&first_of_one), tensors(&first_of_two));
-    let moments = expected.iter().filter(|(name, _)| name.starts_with("first_moment."));
+    let [expected, got] = [&first_of_one, &first_of_two].map(|folder| tensors_of(folder, "first_moment.safetensors"));
     let gradient =
-        distance(moments.flat_map(|(name, expected)| got[name].iter().copied().zip(expected.iter().copied())));
+        distance(expected.iter().flat_map(|(name, expected)| got[name].iter().copied().zip(expected.iter().copied())));
     let start = tensors(&repository("tests/parity/fixtures/tiny-qwen2.5-vl"));
     let changes = start.iter().flat_map(|(name, start)| two[name].iter().zip(&one[name]).zip(start));
     let change = distance(changes.map(|((two, one), start)| (two - start, one - start)));
