@@ -4,7 +4,7 @@ CARGO_FLAGS := --release --workspace --locked
 CUDA_FLAGS := $(CARGO_FLAGS) --features reelproof/cuda
 PYTHON := "$$(scripts/python-env)/python"
 
-.PHONY: tools build demo test lint manifests images e2e parity real-server bench bench-nightly bench-transfer bench-load bench-rewards bench-evidence cuda cuda-lint gpu-check gpu-rehearsal full-size
+.PHONY: tools build demo test lint manifests images e2e parity fuzz archive real-server bench bench-nightly bench-transfer bench-load bench-rewards bench-evidence cuda cuda-lint gpu-check gpu-rehearsal full-size
 
 tools:
 	@scripts/install-tools
@@ -19,6 +19,7 @@ demo: build
 test e2e parity real-server bench bench-nightly bench-transfer bench-load bench-rewards bench-evidence: export AWS_EC2_METADATA_DISABLED := true
 
 test: tools
+	@scripts/install-tools zip
 	cargo test $(CARGO_FLAGS) --no-fail-fast
 
 lint: tools
@@ -26,7 +27,7 @@ lint: tools
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 
 manifests: build
-	scripts/make-manifests $(BIN)/reelproof-operator
+	scripts/make-manifests $(BIN)
 
 images: build
 	scripts/make-images $(BIN) dist/images
@@ -37,6 +38,13 @@ e2e: images
 # Checks with the Python libraries themselves that transformers and PEFT load our outputs.
 parity: build
 	$(PYTHON) tests/parity/oracle/check_outputs.py $(BIN)/reelproof
+
+fuzz: tools
+	scripts/fuzz $(or $(FUZZ_SECONDS),60)
+
+# What a release publishes for people without Rust.
+archive: build
+	scripts/make-archive $(BIN) dist
 
 real-server: tools
 	scripts/with-server cargo test $(CARGO_FLAGS) --test cli -- --ignored --nocapture real_server

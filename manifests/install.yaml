@@ -729,6 +729,95 @@ spec:
                           description: The files to read.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -742,6 +831,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               limit:
                                 description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
@@ -1123,6 +1233,95 @@ spec:
                           description: What to evaluate on.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -1136,6 +1335,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               label:
                                 description: "What reports and metrics call it. Default: its name, numbered if it is repeated."
                                 maxLength: 40
@@ -1613,6 +1833,95 @@ spec:
                           description: The files to train on. Their rows are shuffled together.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -1626,6 +1935,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               limit:
                                 description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
@@ -1671,6 +2001,14 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                                   rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                              weight:
+                                description: |-
+                                  If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                                  Default: 1 beside entries with weights; with none, an epoch has every row once.
+                                format: double
+                                maximum: 1000000.0
+                                minimum: 1.0e-6
+                                type: number
                             required:
                             - uri
                             type: object
@@ -1704,6 +2042,14 @@ spec:
                           description: A longer gradient is scaled down to this length.
                           format: double
                           minimum: 1.0e-6
+                          type: number
+                        maxSkippedPercent:
+                          description: |-
+                            A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                            rows fails the job. Default: 1.
+                          format: double
+                          maximum: 100.0
+                          minimum: 0.0
                           type: number
                         prompt:
                           description: |-
@@ -2405,6 +2751,25 @@ spec:
                           maximum: 64.0
                           minimum: 1.0
                           type: integer
+                        validation:
+                          description: Measures the model on the entries' held-out rows as it trains.
+                          properties:
+                            everySteps:
+                              description: After every so many steps, and after the last.
+                              format: int64
+                              maximum: 100000000.0
+                              minimum: 1.0
+                              type: integer
+                            limit:
+                              default: 128
+                              description: The most held-out records of each entry, as a seeded sample.
+                              format: int64
+                              maximum: 1000000.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - everySteps
+                          type: object
                         variant:
                           description: "grpo, dapo, drGrpo or gspo: how the loss is averaged, and the defaults of its other settings. Default: grpo."
                           enum:
@@ -2433,6 +2798,8 @@ spec:
                       x-kubernetes-validations:
                       - message: set epochs or steps, not both
                         rule: "!(has(self.epochs) && has(self.steps))"
+                      - message: validation needs a data entry with holdOut
+                        rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
                     hub:
                       description: Access to the Hugging Face hub.
                       properties:
@@ -2488,6 +2855,95 @@ spec:
                           description: The files to train on. Their rows are shuffled together.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -2501,6 +2957,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               limit:
                                 description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
@@ -2546,6 +3023,14 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                                   rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                              weight:
+                                description: |-
+                                  If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                                  Default: 1 beside entries with weights; with none, an epoch has every row once.
+                                format: double
+                                maximum: 1000000.0
+                                minimum: 1.0e-6
+                                type: number
                             required:
                             - uri
                             type: object
@@ -2576,6 +3061,14 @@ spec:
                           description: A longer gradient is scaled down to this length.
                           format: double
                           minimum: 1.0e-6
+                          type: number
+                        maxSkippedPercent:
+                          description: |-
+                            A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                            rows fails the job. Default: 1.
+                          format: double
+                          maximum: 100.0
+                          minimum: 0.0
                           type: number
                         prompt:
                           description: |-
@@ -2639,6 +3132,25 @@ spec:
                           x-kubernetes-validations:
                           - message: set lora or full, not both
                             rule: "!(has(self.lora) && has(self.full))"
+                        validation:
+                          description: Measures the model on the entries' held-out rows as it trains.
+                          properties:
+                            everySteps:
+                              description: After every so many steps, and after the last.
+                              format: int64
+                              maximum: 100000000.0
+                              minimum: 1.0
+                              type: integer
+                            limit:
+                              default: 128
+                              description: The most held-out records of each entry, as a seeded sample.
+                              format: int64
+                              maximum: 1000000.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - everySteps
+                          type: object
                         warmupRatio:
                           default: 0.0
                           description: The share of the steps over which the rate rises from 0.
@@ -2659,6 +3171,8 @@ spec:
                       x-kubernetes-validations:
                       - message: set epochs or steps, not both
                         rule: "!(has(self.epochs) && has(self.steps))"
+                      - message: validation needs a data entry with holdOut
+                        rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
                     pod:
                       description: Scheduling, volumes and environment of the pods.
                       properties:
@@ -2847,6 +3361,95 @@ spec:
                           description: The files to train on. Their rows are shuffled together.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -2860,6 +3463,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               limit:
                                 description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
@@ -2905,6 +3529,14 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                                   rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                              weight:
+                                description: |-
+                                  If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                                  Default: 1 beside entries with weights; with none, an epoch has every row once.
+                                format: double
+                                maximum: 1000000.0
+                                minimum: 1.0e-6
+                                type: number
                             required:
                             - uri
                             type: object
@@ -2928,6 +3560,14 @@ spec:
                           description: A longer gradient is scaled down to this length.
                           format: double
                           minimum: 1.0e-6
+                          type: number
+                        maxSkippedPercent:
+                          description: |-
+                            A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                            rows fails the job. Default: 1.
+                          format: double
+                          maximum: 100.0
+                          minimum: 0.0
                           type: number
                         prompt:
                           description: |-
@@ -2991,6 +3631,25 @@ spec:
                           x-kubernetes-validations:
                           - message: set lora or full, not both
                             rule: "!(has(self.lora) && has(self.full))"
+                        validation:
+                          description: Measures the model on the entries' held-out rows as it trains.
+                          properties:
+                            everySteps:
+                              description: After every so many steps, and after the last.
+                              format: int64
+                              maximum: 100000000.0
+                              minimum: 1.0
+                              type: integer
+                            limit:
+                              default: 128
+                              description: The most held-out records of each entry, as a seeded sample.
+                              format: int64
+                              maximum: 1000000.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - everySteps
+                          type: object
                         warmupRatio:
                           default: 0.0
                           description: The share of the steps over which the rate rises from 0.
@@ -3011,6 +3670,8 @@ spec:
                       x-kubernetes-validations:
                       - message: set epochs or steps, not both
                         rule: "!(has(self.epochs) && has(self.steps))"
+                      - message: validation needs a data entry with holdOut
+                        rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
                     stallSeconds:
                       description: |-
                         With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
@@ -3886,6 +4547,95 @@ spec:
                 description: The files to train on. Their rows are shuffled together.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -3899,6 +4649,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     limit:
                       description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
@@ -3944,6 +4715,14 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                         rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                    weight:
+                      description: |-
+                        If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                        Default: 1 beside entries with weights; with none, an epoch has every row once.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 1.0e-6
+                      type: number
                   required:
                   - uri
                   type: object
@@ -3991,6 +4770,14 @@ spec:
                 description: A longer gradient is scaled down to this length.
                 format: double
                 minimum: 1.0e-6
+                type: number
+              maxSkippedPercent:
+                description: |-
+                  A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                  rows fails the job. Default: 1.
+                format: double
+                maximum: 100.0
+                minimum: 0.0
                 type: number
               model:
                 description: |-
@@ -4411,6 +5198,25 @@ spec:
                 x-kubernetes-validations:
                 - message: set lora or full, not both
                   rule: "!(has(self.lora) && has(self.full))"
+              validation:
+                description: Measures the model on the entries' held-out rows as it trains.
+                properties:
+                  everySteps:
+                    description: After every so many steps, and after the last.
+                    format: int64
+                    maximum: 100000000.0
+                    minimum: 1.0
+                    type: integer
+                  limit:
+                    default: 128
+                    description: The most held-out records of each entry, as a seeded sample.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - everySteps
+                type: object
               video:
                 description: How frames are taken from videos.
                 properties:
@@ -4462,6 +5268,8 @@ spec:
             x-kubernetes-validations:
             - message: set epochs or steps, not both
               rule: "!(has(self.epochs) && has(self.steps))"
+            - message: validation needs a data entry with holdOut
+              rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
             - message: model is not set; set it
               rule: has(self.model)
             - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
@@ -4722,6 +5530,95 @@ spec:
                 description: The files to train on. Their rows are shuffled together.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -4735,6 +5632,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     limit:
                       description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
@@ -4780,6 +5698,14 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                         rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                    weight:
+                      description: |-
+                        If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                        Default: 1 beside entries with weights; with none, an epoch has every row once.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 1.0e-6
+                      type: number
                   required:
                   - uri
                   type: object
@@ -4837,6 +5763,14 @@ spec:
                 description: A longer gradient is scaled down to this length.
                 format: double
                 minimum: 1.0e-6
+                type: number
+              maxSkippedPercent:
+                description: |-
+                  A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                  rows fails the job. Default: 1.
+                format: double
+                maximum: 100.0
+                minimum: 0.0
                 type: number
               model:
                 description: |-
@@ -5895,6 +6829,25 @@ spec:
                 maximum: 64.0
                 minimum: 1.0
                 type: integer
+              validation:
+                description: Measures the model on the entries' held-out rows as it trains.
+                properties:
+                  everySteps:
+                    description: After every so many steps, and after the last.
+                    format: int64
+                    maximum: 100000000.0
+                    minimum: 1.0
+                    type: integer
+                  limit:
+                    default: 128
+                    description: The most held-out records of each entry, as a seeded sample.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - everySteps
+                type: object
               variant:
                 description: "grpo, dapo, drGrpo or gspo: how the loss is averaged, and the defaults of its other settings. Default: grpo."
                 enum:
@@ -5954,6 +6907,8 @@ spec:
             x-kubernetes-validations:
             - message: set epochs or steps, not both
               rule: "!(has(self.epochs) && has(self.steps))"
+            - message: validation needs a data entry with holdOut
+              rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
             - message: model is not set; set it
               rule: has(self.model)
             - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
@@ -6206,6 +7161,95 @@ spec:
                 description: The files to train on. Their rows are shuffled together.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -6219,6 +7263,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     limit:
                       description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
@@ -6264,6 +7329,14 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                         rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                    weight:
+                      description: |-
+                        If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                        Default: 1 beside entries with weights; with none, an epoch has every row once.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 1.0e-6
+                      type: number
                   required:
                   - uri
                   type: object
@@ -6318,6 +7391,14 @@ spec:
                 description: A longer gradient is scaled down to this length.
                 format: double
                 minimum: 1.0e-6
+                type: number
+              maxSkippedPercent:
+                description: |-
+                  A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                  rows fails the job. Default: 1.
+                format: double
+                maximum: 100.0
+                minimum: 0.0
                 type: number
               model:
                 description: |-
@@ -6738,6 +7819,25 @@ spec:
                 x-kubernetes-validations:
                 - message: set lora or full, not both
                   rule: "!(has(self.lora) && has(self.full))"
+              validation:
+                description: Measures the model on the entries' held-out rows as it trains.
+                properties:
+                  everySteps:
+                    description: After every so many steps, and after the last.
+                    format: int64
+                    maximum: 100000000.0
+                    minimum: 1.0
+                    type: integer
+                  limit:
+                    default: 128
+                    description: The most held-out records of each entry, as a seeded sample.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - everySteps
+                type: object
               video:
                 description: How frames are taken from videos.
                 properties:
@@ -6789,6 +7889,8 @@ spec:
             x-kubernetes-validations:
             - message: set epochs or steps, not both
               rule: "!(has(self.epochs) && has(self.steps))"
+            - message: validation needs a data entry with holdOut
+              rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
             - message: model is not set; set it
               rule: has(self.model)
             - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
@@ -7023,6 +8125,95 @@ spec:
                 description: What to evaluate on.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -7036,6 +8227,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     label:
                       description: "What reports and metrics call it. Default: its name, numbered if it is repeated."
                       maxLength: 40
@@ -8676,6 +9888,95 @@ spec:
                 description: The files to read.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -8689,6 +9990,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     limit:
                       description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
@@ -9761,6 +11083,95 @@ spec:
                     description: What to evaluate on.
                     items:
                       properties:
+                        columns:
+                          description: Which columns hold what, for a table with names of its own.
+                          properties:
+                            answer:
+                              description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            category:
+                              description: What reports group the row under.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            each:
+                              description: >-
+                                Lists of objects, each within the last, whose every item is a row. It has the
+                                fields around it too.
+                              items:
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              maxItems: 4
+                              type: array
+                            end:
+                              description: Where it ends.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            evidence:
+                              description: A list of facts.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            firstIndex:
+                              description: Answers are the options' numbers, counted from this.
+                              format: int64
+                              maximum: 1.0
+                              minimum: 0.0
+                              type: integer
+                            id:
+                              description: What predictions call the row.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            media:
+                              description: The path of the video, the image or the folder of frames.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            options:
+                              description: One column with a list, or one for each option.
+                              items:
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              maxItems: 26
+                              type: array
+                            question:
+                              description: The question.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            reasoning:
+                              description: What SFT teaches before the answer.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            rejected:
+                              description: The worse reply, for ORPO.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            start:
+                              description: Where the video's segment starts.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            type:
+                              description: The row's type. A text that is no column, such as numerical, is every row's.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                          type: object
+                        delimiter:
+                          description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                          maxLength: 1
+                          minLength: 1
+                          pattern: ^[,;|\t]$
+                          type: string
                         endpoint:
                           description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                           maxLength: 1024
@@ -9774,6 +11185,27 @@ spec:
                           maximum: 240.0
                           minimum: 0.001
                           type: number
+                        holdOut:
+                          description: >-
+                            Sets a part of the rows aside. Training and data jobs use the rest, and a
+                            benchmark uses only that part.
+                          properties:
+                            by:
+                              description: |-
+                                video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                Default: video.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            share:
+                              description: About this share of the videos, or of the column's values, is held out.
+                              format: double
+                              maximum: 0.999999
+                              minimum: 1.0e-6
+                              type: number
+                          required:
+                          - share
+                          type: object
                         label:
                           description: "What reports and metrics call it. Default: its name, numbered if it is repeated."
                           maxLength: 40

@@ -1,4 +1,4 @@
-# Publishes the images, the chart and the one-file install when a version is tagged.
+# Publishes the images, the chart, the command line and the one-file install when a version is tagged.
 name: release
 on:
   push:
@@ -26,10 +26,12 @@ jobs:
           docker push "$image"
   chart:
     needs: images
-    runs-on: ubuntu-latest
+    # The command line runs on this glibc and any newer.
+    runs-on: ubuntu-22.04
     permissions: {contents: write, packages: write}
     steps:
       - uses: actions/checkout@v4
+      - run: make archive
       - env: {GH_TOKEN: "${{ github.token }}"}
         run: |
           registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,} version=${GITHUB_REF_NAME#v}
@@ -39,4 +41,4 @@ jobs:
           helm push "reelproof-$version.tgz" "oci://$registry/charts"
           sed '/^---/,$d' manifests/install.yaml >install.yaml
           helm template reelproof charts/reelproof --namespace reelproof-system >>install.yaml
-          gh release create "$GITHUB_REF_NAME" --notes-file CHANGELOG.md install.yaml "reelproof-$version.tgz"
+          gh release create "$GITHUB_REF_NAME" --notes-file CHANGELOG.md install.yaml "reelproof-$version.tgz" dist/*-linux.tar.gz

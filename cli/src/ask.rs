@@ -1,5 +1,5 @@
 use reelproof_data::Row;
-use reelproof_feed::{Loaded, Media, model_failure, pixel_budget, precision, rng, sampler};
+use reelproof_feed::{Loaded, Media, model_failure, precision, rng, sampler};
 use reelproof_model::{Completion, Ops, Request, Visual, gpu};
 use reelproof_scoring::Prompts;
 use reelproof_spec::{Common, Precision, PromptStyle, Reference, Sampling, Video};
@@ -13,6 +13,9 @@ use crate::progress::Bar;
 
 /// Answers one question about a video or an image, with the most likely token at each step.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  reelproof ask hf://HuggingFaceTB/SmolVLM2-256M-Video-Instruct clip.mp4 'What happens?'
+  reelproof ask reelproof-storage/outputs/KEY clip.mp4 'Why does it fall?' --prompt cot")]
 pub struct Ask {
     /// A model or an adapter: hf://OWNER/NAME, s3://BUCKET/PREFIX or a folder.
     model: String,
@@ -50,7 +53,7 @@ impl Ask {
         let pin = ModelPin::resolve(&access, &Reference(self.model.clone()))?;
         let architecture = pin.architecture(&access)?;
         let vision = architecture.vision().map_err(model_failure)?;
-        let clip = media.read(&video, vision.spacing(), 0)?;
+        let clip = media.read_for(vision, &video, 0)?;
 
         let precision = precision(Some(self.precision));
         let ops = match gpu::count() {
@@ -59,10 +62,7 @@ impl Ask {
         };
         let files = pin.fetch(&access)?;
         let loaded = pin.load(&files, ops)?;
-        let visual = vision
-            .resize(&clip, pixel_budget(&video))
-            .and_then(|clip| loaded.model.visual(clip))
-            .map_err(model_failure)?;
+        let visual = loaded.model.visual(clip.clone()).map_err(model_failure)?;
         let question = Prompts::default().question(&row, self.prompt, visual.duration())?;
         let (answer, completion) = self.answer(&loaded, &visual, &question).map_err(model_failure)?;
         drop(bar);

@@ -13,6 +13,8 @@ use crate::progress::Bar;
 
 /// Writes a whole model, with any adapter merged in, that transformers and vLLM load.
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  reelproof export reelproof-storage/outputs/KEY --out merged")]
 pub struct Export {
     /// A training job's output, or any other model or adapter: a folder, s3://BUCKET/PREFIX or hf://OWNER/NAME.
     model: String,

@@ -12,6 +12,8 @@ use crate::progress::Bar;
 
 /// Writes the frames that a job would sample from a video, upright and at their own size, as PNG files.
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  reelproof frames clip.mp4 --count 8 --out frames")]
 pub struct Frames {
     /// A video or a folder of frames: a path or s3://BUCKET/KEY.
     video: String,

@@ -11,6 +11,9 @@ use crate::progress::Bar;
 
 /// Lists what nothing in a storage refers to any more, and with --delete frees it.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  reelproof gc reelproof-storage
+  reelproof gc s3://ml/reelproof --delete")]
 pub struct Gc {
     /// A storage.uri: a folder, or s3://BUCKET/PREFIX with the endpoint and keys in the AWS_* variables.
     storage: String,

@@ -11,6 +11,8 @@ const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
 
 /// Prints the logs of a run, a job or a schedule on a cluster, pod after pod.
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  reelproof logs my-run")]
 pub struct Logs {
     /// NAME or KIND/NAME.
     name: String,

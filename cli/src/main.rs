@@ -2,10 +2,12 @@
 
 mod ask;
 mod check;
+mod completions;
 mod demo;
 mod export;
 mod frames;
 mod gc;
+mod init;
 mod kubectl;
 mod local_runs;
 mod logs;
@@ -14,6 +16,7 @@ mod progress;
 mod report;
 mod rows;
 mod run;
+mod schema;
 mod score;
 mod status;
 mod worker;
@@ -22,7 +25,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use reelproof_spec::{Failure, Reason};
 use signal_hook::consts::TERM_SIGNALS;
 
@@ -34,7 +37,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Post-trains video-language models to reason from what they see.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:
+  reelproof demo                       # train and evaluate on clips that it makes
+  reelproof init --data questions.csv  # write run.yaml for your own videos
+  reelproof check run.yaml
+  reelproof run run.yaml"
+)]
 struct Arguments {
     /// How results are printed. Progress and logs go to standard error.
     #[arg(short, long, global = true, default_value = "text")]
@@ -46,6 +56,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Demo),
+    Init(init::Init),
     Run(run::Run),
     Check(check::Check),
     Rows(rows::Rows),
@@ -57,6 +68,8 @@ enum Command {
     Report(report::Report),
     Gc(gc::Gc),
     Export(export::Export),
+    Schema(schema::Schema),
+    Completions(completions::Completions),
     #[command(hide = true)]
     Worker(worker::Worker),
 }
@@ -66,6 +79,9 @@ fn main() -> ExitCode {
     progress::start_logging();
     let result = match command {
         Command::Demo(demo) => demo.run(output),
+        Command::Init(init) => init.run(output),
+        Command::Schema(schema) => schema.run(),
+        Command::Completions(completions) => completions.run(Arguments::command()),
         Command::Run(run) => run.run(output),
         Command::Rows(rows) => rows.run(output),
         Command::Frames(frames) => frames.run(output),

@@ -17,10 +17,14 @@ impl Output {
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
 pub fn print_lines(lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    match lines.into_iter().try_for_each(|line| writeln!(out, "{line}")).and_then(|()| out.flush()) {
+    print_with(|out| lines.into_iter().try_for_each(|line| writeln!(out, "{line}")))
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         other => Ok(other?),
     }

@@ -18,6 +18,8 @@ const SAMPLES_FILE: &str = "samples.jsonl";
 /// Writes the page of a training job or an evaluation. Given several evaluations, prints one table that compares each
 /// with the first.
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  reelproof report reelproof-storage/outputs/KEY")]
 pub struct Report {
     /// Jobs' outputs, as folders or s3://BUCKET/PREFIX. Or on a cluster, run://RUN/PHASE, or the NAME of a run, job or
     /// schedule for its latest output; the keys to its storage come from the AWS_* variables.

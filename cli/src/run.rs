@@ -21,6 +21,9 @@ const DEFAULT_STORAGE: &str = "reelproof-storage";
 
 /// Runs the same manifest that `kubectl apply` takes, with no cluster. Run it again to resume.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  reelproof run run.yaml
+  reelproof run run.yaml --storage s3://ml/reelproof -o json")]
 pub struct Run {
     /// A YAML file with a TrainingRun, one job, or an EvalSchedule, which is evaluated once, now.
     file: PathBuf,

@@ -11,6 +11,8 @@ use crate::output::{Output, table, with_interval};
 
 /// Scores saved predictions: ours, or those in the benchmark's own published form. Opens no media.
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  reelproof score --benchmark nextqa --annotations val.csv --predictions predictions.jsonl")]
 pub struct Score {
     /// Such as mvbench, nextqa or custom.
     #[arg(long, value_parser = as_in_a_manifest::<BenchmarkName>)]
@@ -60,10 +62,11 @@ impl Score {
     pub fn run(self, output: Output) -> anyhow::Result<()> {
         let (access, description) = (Access::new(&Common::default(), Secrets::Environment), describe(self.benchmark));
         let metric = description.metric(self.metric.as_deref())?;
-        let mut found = Rows::find(
+        let found = Rows::find(
             &access,
             &Source { uri: Reference(self.annotations.clone()), ..Source::default() },
             self.benchmark,
+            &mut reelproof_spec::Problems::none(),
         )?;
         let place = access.open(&Reference(self.predictions.clone()))?;
         let file = if place.stat()?.is_none() && place.join(PREDICTIONS_FILE).stat()?.is_some() {
@@ -71,7 +74,7 @@ impl Score {
         } else {
             place
         };
-        let rows: Vec<_> = std::mem::take(&mut found.rows).into_iter().map(|(_, row)| row).collect();
+        let rows = found.each().collect::<Result<Vec<_>, _>>()?;
         let sets =
             rescore(description, &rows, (&file.uri(), &file.read(None)?), self.subset.as_deref(), self.answered_only)?;
 

@@ -15,6 +15,8 @@ const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
 
 /// Shows a run's phases, a job or a schedule on a cluster. On a terminal it follows a run or a job to its end.
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  reelproof status my-run")]
 pub struct Status {
     /// NAME or KIND/NAME.
     name: String,

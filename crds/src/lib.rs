@@ -2,6 +2,8 @@
 //!
 //! The operator and `reelproof run` both act on [`decide_run`] and [`decide_job`], so they cannot disagree.
 
+mod editors;
+mod field_reference;
 mod job;
 mod manifest;
 mod names;
@@ -15,9 +17,11 @@ mod status;
 mod timing;
 mod validate;
 
+pub use editors::json_schema;
+pub use field_reference::field_reference;
 pub use job::{Attempt, AttemptState, JobDecision, decide_job};
 pub use k8s_openapi::jiff::Timestamp;
-pub use manifest::{Manifest, Workload, read_manifest, timing_of};
+pub use manifest::{Manifest, Workload, read_columns, read_manifest, timing_of};
 pub use names::short_name;
 pub use other_runs::{named_runs, with_runs};
 pub use resources::{EVAL_KIND, GROUP, JOB_KINDS, Kind, RUN_KIND, RunSpec, SCHEDULE_KIND, ScheduleSpec, VERSION};

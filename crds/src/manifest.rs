@@ -1,6 +1,6 @@
 //! Reads a resource, from a manifest's text or from the API server, into the jobs that it asks for.
 
-use reelproof_spec::{Failure, JobSpec, Reason, Result, Work, drop_nulls};
+use reelproof_spec::{Columns, Failure, JobSpec, Reason, Result, Work, drop_nulls};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -40,7 +40,11 @@ pub fn read_manifest(text: &str) -> Result<Manifest> {
     let kind_of = |definition: &Value| definition["spec"]["names"]["kind"].as_str().unwrap_or_default().to_owned();
     let Some(definition) = definitions.iter().find(|definition| resource["kind"] == kind_of(definition)) else {
         let kinds: Vec<_> = definitions.iter().map(kind_of).collect();
-        return Err(invalid(format!("kind: {} is not supported; use one of {}", resource["kind"], kinds.join(", "))));
+        let remedy = validate::use_one_of(
+            resource["kind"].as_str().unwrap_or_default(),
+            &Vec::from_iter(kinds.iter().map(String::as_str)),
+        );
+        return Err(invalid(format!("kind: {} is not supported; {remedy}", resource["kind"])));
     };
     if !resource["metadata"]["name"].is_string() {
         return Err(invalid("metadata.name: is not set; set it"));
@@ -49,7 +53,10 @@ pub fn read_manifest(text: &str) -> Result<Manifest> {
     if let Some((stray, _)) =
         resource.as_object().into_iter().flatten().find(|(name, _)| !known.contains(&name.as_str()))
     {
-        return Err(invalid(format!("{stray}: unknown field; remove it, or indent it under spec")));
+        return Err(invalid(format!(
+            "{stray}: unknown field; indent it under spec, or {}",
+            validate::use_one_of(stray, &known)
+        )));
     }
     match validate::problems(schema_of(definition), &resource) {
         problems if problems.is_empty() => Ok(Manifest {
@@ -58,6 +65,16 @@ pub fn read_manifest(text: &str) -> Result<Manifest> {
         }),
         problems => Err(invalid(problems.join("\n"))),
     }
+}
+
+/// A data entry's `columns`, on their own.
+pub fn read_columns(text: &str) -> Result<Columns> {
+    let columns: Value = serde_saphyr::from_str(text).map_err(|error| invalid(format!("{error}; correct the YAML")))?;
+    let (definitions, mut problems) = (definitions(), Vec::new());
+    let pointer = "/properties/spec/properties/data/items/properties/columns";
+    let schema = definitions.iter().find_map(|definition| schema_of(definition).pointer(pointer));
+    validate::check(schema.unwrap_or_default(), &columns, "columns", &mut problems);
+    if problems.is_empty() { Columns::deserialize(columns).map_err(invalid) } else { Err(invalid(problems.join("\n"))) }
 }
 
 /// Of an EvalSchedule's spec.

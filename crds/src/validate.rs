@@ -19,7 +19,20 @@ pub fn problems(schema: &Value, resource: &Value) -> Vec<String> {
     found
 }
 
-fn check(schema: &Value, value: &Value, path: &str, found: &mut Vec<String>) {
+/// With the nearest name first, if one is near enough to have been meant.
+pub fn use_one_of(given: &str, known: &[&str]) -> String {
+    let plain = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
+    let likeness = |name: &str| {
+        let (given, name) = (plain(given), plain(name));
+        strsim::jaro_winkler(&given, &name) + if name.contains(&given) || given.contains(&name) { 1.0 } else { 0.0 }
+    };
+    let nearest = known.iter().map(|name| (likeness(name), name)).filter(|(likeness, _)| *likeness > 0.75);
+    let nearest =
+        nearest.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| format!("did you mean {name}? Otherwise "));
+    format!("{}use one of {}", nearest.unwrap_or_default(), known.join(", "))
+}
+
+pub fn check(schema: &Value, value: &Value, path: &str, found: &mut Vec<String>) {
     let either = schema["x-kubernetes-int-or-string"] == true;
     let problem = match (schema["type"].as_str().unwrap_or_default(), value) {
         ("object", Value::Object(fields)) => return check_fields(schema, fields, path, found),
@@ -63,7 +76,7 @@ fn check_fields(schema: &Value, fields: &Map<String, Value>, path: &str, found: 
             None => {
                 let known: Vec<_> =
                     schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
-                found.push(format!("{path}.{name}: unknown field; remove it, or use one of {}", known.join(", ")));
+                found.push(format!("{path}.{name}: unknown field; {}", use_one_of(name, &known)));
             }
         }
     }

@@ -704,6 +704,95 @@ spec:
                           description: The files to read.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -717,6 +806,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               limit:
                                 description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
@@ -1098,6 +1208,95 @@ spec:
                           description: What to evaluate on.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -1111,6 +1310,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               label:
                                 description: "What reports and metrics call it. Default: its name, numbered if it is repeated."
                                 maxLength: 40
@@ -1588,6 +1808,95 @@ spec:
                           description: The files to train on. Their rows are shuffled together.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -1601,6 +1910,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               limit:
                                 description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
@@ -1646,6 +1976,14 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                                   rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                              weight:
+                                description: |-
+                                  If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                                  Default: 1 beside entries with weights; with none, an epoch has every row once.
+                                format: double
+                                maximum: 1000000.0
+                                minimum: 1.0e-6
+                                type: number
                             required:
                             - uri
                             type: object
@@ -1679,6 +2017,14 @@ spec:
                           description: A longer gradient is scaled down to this length.
                           format: double
                           minimum: 1.0e-6
+                          type: number
+                        maxSkippedPercent:
+                          description: |-
+                            A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                            rows fails the job. Default: 1.
+                          format: double
+                          maximum: 100.0
+                          minimum: 0.0
                           type: number
                         prompt:
                           description: |-
@@ -2380,6 +2726,25 @@ spec:
                           maximum: 64.0
                           minimum: 1.0
                           type: integer
+                        validation:
+                          description: Measures the model on the entries' held-out rows as it trains.
+                          properties:
+                            everySteps:
+                              description: After every so many steps, and after the last.
+                              format: int64
+                              maximum: 100000000.0
+                              minimum: 1.0
+                              type: integer
+                            limit:
+                              default: 128
+                              description: The most held-out records of each entry, as a seeded sample.
+                              format: int64
+                              maximum: 1000000.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - everySteps
+                          type: object
                         variant:
                           description: "grpo, dapo, drGrpo or gspo: how the loss is averaged, and the defaults of its other settings. Default: grpo."
                           enum:
@@ -2408,6 +2773,8 @@ spec:
                       x-kubernetes-validations:
                       - message: set epochs or steps, not both
                         rule: "!(has(self.epochs) && has(self.steps))"
+                      - message: validation needs a data entry with holdOut
+                        rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
                     hub:
                       description: Access to the Hugging Face hub.
                       properties:
@@ -2463,6 +2830,95 @@ spec:
                           description: The files to train on. Their rows are shuffled together.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -2476,6 +2932,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               limit:
                                 description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
@@ -2521,6 +2998,14 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                                   rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                              weight:
+                                description: |-
+                                  If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                                  Default: 1 beside entries with weights; with none, an epoch has every row once.
+                                format: double
+                                maximum: 1000000.0
+                                minimum: 1.0e-6
+                                type: number
                             required:
                             - uri
                             type: object
@@ -2551,6 +3036,14 @@ spec:
                           description: A longer gradient is scaled down to this length.
                           format: double
                           minimum: 1.0e-6
+                          type: number
+                        maxSkippedPercent:
+                          description: |-
+                            A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                            rows fails the job. Default: 1.
+                          format: double
+                          maximum: 100.0
+                          minimum: 0.0
                           type: number
                         prompt:
                           description: |-
@@ -2614,6 +3107,25 @@ spec:
                           x-kubernetes-validations:
                           - message: set lora or full, not both
                             rule: "!(has(self.lora) && has(self.full))"
+                        validation:
+                          description: Measures the model on the entries' held-out rows as it trains.
+                          properties:
+                            everySteps:
+                              description: After every so many steps, and after the last.
+                              format: int64
+                              maximum: 100000000.0
+                              minimum: 1.0
+                              type: integer
+                            limit:
+                              default: 128
+                              description: The most held-out records of each entry, as a seeded sample.
+                              format: int64
+                              maximum: 1000000.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - everySteps
+                          type: object
                         warmupRatio:
                           default: 0.0
                           description: The share of the steps over which the rate rises from 0.
@@ -2634,6 +3146,8 @@ spec:
                       x-kubernetes-validations:
                       - message: set epochs or steps, not both
                         rule: "!(has(self.epochs) && has(self.steps))"
+                      - message: validation needs a data entry with holdOut
+                        rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
                     pod:
                       description: Scheduling, volumes and environment of the pods.
                       properties:
@@ -2822,6 +3336,95 @@ spec:
                           description: The files to train on. Their rows are shuffled together.
                           items:
                             properties:
+                              columns:
+                                description: Which columns hold what, for a table with names of its own.
+                                properties:
+                                  answer:
+                                    description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  category:
+                                    description: What reports group the row under.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  each:
+                                    description: >-
+                                      Lists of objects, each within the last, whose every item is a row. It has the
+                                      fields around it too.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 4
+                                    type: array
+                                  end:
+                                    description: Where it ends.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  evidence:
+                                    description: A list of facts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  firstIndex:
+                                    description: Answers are the options' numbers, counted from this.
+                                    format: int64
+                                    maximum: 1.0
+                                    minimum: 0.0
+                                    type: integer
+                                  id:
+                                    description: What predictions call the row.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  media:
+                                    description: The path of the video, the image or the folder of frames.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  options:
+                                    description: One column with a list, or one for each option.
+                                    items:
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 26
+                                    type: array
+                                  question:
+                                    description: The question.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  reasoning:
+                                    description: What SFT teaches before the answer.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  rejected:
+                                    description: The worse reply, for ORPO.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  start:
+                                    description: Where the video's segment starts.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  type:
+                                    description: The row's type. A text that is no column, such as numerical, is every row's.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                              delimiter:
+                                description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                                maxLength: 1
+                                minLength: 1
+                                pattern: ^[,;|\t]$
+                                type: string
                               endpoint:
                                 description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                                 maxLength: 1024
@@ -2835,6 +3438,27 @@ spec:
                                 maximum: 240.0
                                 minimum: 0.001
                                 type: number
+                              holdOut:
+                                description: >-
+                                  Sets a part of the rows aside. Training and data jobs use the rest, and a
+                                  benchmark uses only that part.
+                                properties:
+                                  by:
+                                    description: |-
+                                      video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                      Default: video.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  share:
+                                    description: About this share of the videos, or of the column's values, is held out.
+                                    format: double
+                                    maximum: 0.999999
+                                    minimum: 1.0e-6
+                                    type: number
+                                required:
+                                - share
+                                type: object
                               limit:
                                 description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                                 format: int64
@@ -2880,6 +3504,14 @@ spec:
                                 x-kubernetes-validations:
                                 - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                                   rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                              weight:
+                                description: |-
+                                  If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                                  Default: 1 beside entries with weights; with none, an epoch has every row once.
+                                format: double
+                                maximum: 1000000.0
+                                minimum: 1.0e-6
+                                type: number
                             required:
                             - uri
                             type: object
@@ -2903,6 +3535,14 @@ spec:
                           description: A longer gradient is scaled down to this length.
                           format: double
                           minimum: 1.0e-6
+                          type: number
+                        maxSkippedPercent:
+                          description: |-
+                            A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                            rows fails the job. Default: 1.
+                          format: double
+                          maximum: 100.0
+                          minimum: 0.0
                           type: number
                         prompt:
                           description: |-
@@ -2966,6 +3606,25 @@ spec:
                           x-kubernetes-validations:
                           - message: set lora or full, not both
                             rule: "!(has(self.lora) && has(self.full))"
+                        validation:
+                          description: Measures the model on the entries' held-out rows as it trains.
+                          properties:
+                            everySteps:
+                              description: After every so many steps, and after the last.
+                              format: int64
+                              maximum: 100000000.0
+                              minimum: 1.0
+                              type: integer
+                            limit:
+                              default: 128
+                              description: The most held-out records of each entry, as a seeded sample.
+                              format: int64
+                              maximum: 1000000.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - everySteps
+                          type: object
                         warmupRatio:
                           default: 0.0
                           description: The share of the steps over which the rate rises from 0.
@@ -2986,6 +3645,8 @@ spec:
                       x-kubernetes-validations:
                       - message: set epochs or steps, not both
                         rule: "!(has(self.epochs) && has(self.steps))"
+                      - message: validation needs a data entry with holdOut
+                        rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
                     stallSeconds:
                       description: |-
                         With several GPUs or nodes, a rank that keeps the others waiting this long has stalled, and all restart from
@@ -3860,6 +4521,95 @@ spec:
                 description: The files to train on. Their rows are shuffled together.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -3873,6 +4623,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     limit:
                       description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
@@ -3918,6 +4689,14 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                         rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                    weight:
+                      description: |-
+                        If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                        Default: 1 beside entries with weights; with none, an epoch has every row once.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 1.0e-6
+                      type: number
                   required:
                   - uri
                   type: object
@@ -3965,6 +4744,14 @@ spec:
                 description: A longer gradient is scaled down to this length.
                 format: double
                 minimum: 1.0e-6
+                type: number
+              maxSkippedPercent:
+                description: |-
+                  A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                  rows fails the job. Default: 1.
+                format: double
+                maximum: 100.0
+                minimum: 0.0
                 type: number
               model:
                 description: |-
@@ -4385,6 +5172,25 @@ spec:
                 x-kubernetes-validations:
                 - message: set lora or full, not both
                   rule: "!(has(self.lora) && has(self.full))"
+              validation:
+                description: Measures the model on the entries' held-out rows as it trains.
+                properties:
+                  everySteps:
+                    description: After every so many steps, and after the last.
+                    format: int64
+                    maximum: 100000000.0
+                    minimum: 1.0
+                    type: integer
+                  limit:
+                    default: 128
+                    description: The most held-out records of each entry, as a seeded sample.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - everySteps
+                type: object
               video:
                 description: How frames are taken from videos.
                 properties:
@@ -4436,6 +5242,8 @@ spec:
             x-kubernetes-validations:
             - message: set epochs or steps, not both
               rule: "!(has(self.epochs) && has(self.steps))"
+            - message: validation needs a data entry with holdOut
+              rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
             - message: model is not set; set it
               rule: has(self.model)
             - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
@@ -4695,6 +5503,95 @@ spec:
                 description: The files to train on. Their rows are shuffled together.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -4708,6 +5605,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     limit:
                       description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
@@ -4753,6 +5671,14 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                         rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                    weight:
+                      description: |-
+                        If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                        Default: 1 beside entries with weights; with none, an epoch has every row once.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 1.0e-6
+                      type: number
                   required:
                   - uri
                   type: object
@@ -4810,6 +5736,14 @@ spec:
                 description: A longer gradient is scaled down to this length.
                 format: double
                 minimum: 1.0e-6
+                type: number
+              maxSkippedPercent:
+                description: |-
+                  A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                  rows fails the job. Default: 1.
+                format: double
+                maximum: 100.0
+                minimum: 0.0
                 type: number
               model:
                 description: |-
@@ -5868,6 +6802,25 @@ spec:
                 maximum: 64.0
                 minimum: 1.0
                 type: integer
+              validation:
+                description: Measures the model on the entries' held-out rows as it trains.
+                properties:
+                  everySteps:
+                    description: After every so many steps, and after the last.
+                    format: int64
+                    maximum: 100000000.0
+                    minimum: 1.0
+                    type: integer
+                  limit:
+                    default: 128
+                    description: The most held-out records of each entry, as a seeded sample.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - everySteps
+                type: object
               variant:
                 description: "grpo, dapo, drGrpo or gspo: how the loss is averaged, and the defaults of its other settings. Default: grpo."
                 enum:
@@ -5927,6 +6880,8 @@ spec:
             x-kubernetes-validations:
             - message: set epochs or steps, not both
               rule: "!(has(self.epochs) && has(self.steps))"
+            - message: validation needs a data entry with holdOut
+              rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
             - message: model is not set; set it
               rule: has(self.model)
             - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
@@ -6178,6 +7133,95 @@ spec:
                 description: The files to train on. Their rows are shuffled together.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -6191,6 +7235,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     limit:
                       description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
@@ -6236,6 +7301,14 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a path, or start with s3://, hf://datasets/, phase:// or run://
                         rule: "!self.contains('://') || self.startsWith('s3://') || self.startsWith('hf://datasets/') || self.startsWith('phase://') || self.startsWith('run://')"
+                    weight:
+                      description: |-
+                        If any entry has one, each fills a share of every epoch in proportion to its weight, whatever its size.
+                        Default: 1 beside entries with weights; with none, an epoch has every row once.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 1.0e-6
+                      type: number
                   required:
                   - uri
                   type: object
@@ -6290,6 +7363,14 @@ spec:
                 description: A longer gradient is scaled down to this length.
                 format: double
                 minimum: 1.0e-6
+                type: number
+              maxSkippedPercent:
+                description: |-
+                  A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+                  rows fails the job. Default: 1.
+                format: double
+                maximum: 100.0
+                minimum: 0.0
                 type: number
               model:
                 description: |-
@@ -6710,6 +7791,25 @@ spec:
                 x-kubernetes-validations:
                 - message: set lora or full, not both
                   rule: "!(has(self.lora) && has(self.full))"
+              validation:
+                description: Measures the model on the entries' held-out rows as it trains.
+                properties:
+                  everySteps:
+                    description: After every so many steps, and after the last.
+                    format: int64
+                    maximum: 100000000.0
+                    minimum: 1.0
+                    type: integer
+                  limit:
+                    default: 128
+                    description: The most held-out records of each entry, as a seeded sample.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - everySteps
+                type: object
               video:
                 description: How frames are taken from videos.
                 properties:
@@ -6761,6 +7861,8 @@ spec:
             x-kubernetes-validations:
             - message: set epochs or steps, not both
               rule: "!(has(self.epochs) && has(self.steps))"
+            - message: validation needs a data entry with holdOut
+              rule: "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))"
             - message: model is not set; set it
               rule: has(self.model)
             - message: "data.uri: phase:// works only in a TrainingRun; name the output's URI"
@@ -6994,6 +8096,95 @@ spec:
                 description: What to evaluate on.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -7007,6 +8198,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     label:
                       description: "What reports and metrics call it. Default: its name, numbered if it is repeated."
                       maxLength: 40
@@ -8646,6 +9858,95 @@ spec:
                 description: The files to read.
                 items:
                   properties:
+                    columns:
+                      description: Which columns hold what, for a table with names of its own.
+                      properties:
+                        answer:
+                          description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        category:
+                          description: What reports group the row under.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        each:
+                          description: >-
+                            Lists of objects, each within the last, whose every item is a row. It has the
+                            fields around it too.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          type: array
+                        end:
+                          description: Where it ends.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        evidence:
+                          description: A list of facts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        firstIndex:
+                          description: Answers are the options' numbers, counted from this.
+                          format: int64
+                          maximum: 1.0
+                          minimum: 0.0
+                          type: integer
+                        id:
+                          description: What predictions call the row.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        media:
+                          description: The path of the video, the image or the folder of frames.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        options:
+                          description: One column with a list, or one for each option.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 26
+                          type: array
+                        question:
+                          description: The question.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        reasoning:
+                          description: What SFT teaches before the answer.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        rejected:
+                          description: The worse reply, for ORPO.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        start:
+                          description: Where the video's segment starts.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The row's type. A text that is no column, such as numerical, is every row's.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      type: object
+                    delimiter:
+                      description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                      maxLength: 1
+                      minLength: 1
+                      pattern: ^[,;|\t]$
+                      type: string
                     endpoint:
                       description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                       maxLength: 1024
@@ -8659,6 +9960,27 @@ spec:
                       maximum: 240.0
                       minimum: 0.001
                       type: number
+                    holdOut:
+                      description: >-
+                        Sets a part of the rows aside. Training and data jobs use the rest, and a
+                        benchmark uses only that part.
+                      properties:
+                        by:
+                          description: |-
+                            video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                            Default: video.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        share:
+                          description: About this share of the videos, or of the column's values, is held out.
+                          format: double
+                          maximum: 0.999999
+                          minimum: 1.0e-6
+                          type: number
+                      required:
+                      - share
+                      type: object
                     limit:
                       description: "Uses a seeded sample of this many records, with a pair of captions as one. Default: all."
                       format: int64
@@ -9730,6 +11052,95 @@ spec:
                     description: What to evaluate on.
                     items:
                       properties:
+                        columns:
+                          description: Which columns hold what, for a table with names of its own.
+                          properties:
+                            answer:
+                              description: "The answer: for a choice, an option's letter or text, or with firstIndex its number."
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            category:
+                              description: What reports group the row under.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            each:
+                              description: >-
+                                Lists of objects, each within the last, whose every item is a row. It has the
+                                fields around it too.
+                              items:
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              maxItems: 4
+                              type: array
+                            end:
+                              description: Where it ends.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            evidence:
+                              description: A list of facts.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            firstIndex:
+                              description: Answers are the options' numbers, counted from this.
+                              format: int64
+                              maximum: 1.0
+                              minimum: 0.0
+                              type: integer
+                            id:
+                              description: What predictions call the row.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            media:
+                              description: The path of the video, the image or the folder of frames.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            options:
+                              description: One column with a list, or one for each option.
+                              items:
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              maxItems: 26
+                              type: array
+                            question:
+                              description: The question.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            reasoning:
+                              description: What SFT teaches before the answer.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            rejected:
+                              description: The worse reply, for ORPO.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            start:
+                              description: Where the video's segment starts.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            type:
+                              description: The row's type. A text that is no column, such as numerical, is every row's.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                          type: object
+                        delimiter:
+                          description: "What separates a CSV file's cells. Default: a comma, or a tab in a .tsv file."
+                          maxLength: 1
+                          minLength: 1
+                          pattern: ^[,;|\t]$
+                          type: string
                         endpoint:
                           description: "The S3 server of this entry. Default: storage's, with storage's Secret."
                           maxLength: 1024
@@ -9743,6 +11154,27 @@ spec:
                           maximum: 240.0
                           minimum: 0.001
                           type: number
+                        holdOut:
+                          description: >-
+                            Sets a part of the rows aside. Training and data jobs use the rest, and a
+                            benchmark uses only that part.
+                          properties:
+                            by:
+                              description: |-
+                                video, or a column. Rows with the same value fall on the same side, in any file and with any seed.
+                                Default: video.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            share:
+                              description: About this share of the videos, or of the column's values, is held out.
+                              format: double
+                              maximum: 0.999999
+                              minimum: 1.0e-6
+                              type: number
+                          required:
+                          - share
+                          type: object
                         label:
                           description: "What reports and metrics call it. Default: its name, numbered if it is repeated."
                           maxLength: 40

@@ -22,6 +22,9 @@ const MANIFEST: &str = "demo.yaml";
 
 /// Makes clips, then trains and evaluates a small model on them on this machine.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  reelproof demo
+  reelproof demo --recipe dpl --folder dpl")]
 pub struct Demo {
     #[arg(long, default_value = "ver")]
     recipe: Recipe,

@@ -39,6 +39,7 @@ fn a_real_server_describes_frames_and_gives_probabilities() {
             // The stock model says Yes to any caption, but can answer this.
             let text = format!("Is the circle {name}? Reply only Yes or No.");
             ask(Question {
+                earlier: Vec::new(),
                 text,
                 media: Some(clip.part([0.5 * shown as f64, 0.5 * shown as f64 + 0.5], 1.0)),
                 want: YES_OR_NO,

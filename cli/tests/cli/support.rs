@@ -39,6 +39,13 @@ impl Project {
         std::fs::write(self.path(name), content.to_string()).unwrap();
     }
 
+    pub fn shell(&self, script: &str) {
+        assert!(
+            Command::new("sh").args(["-ec", script]).current_dir(self.0.path()).status().unwrap().success(),
+            "{script}"
+        );
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_reelproof"));
         command.args(arguments).current_dir(self.0.path());

@@ -172,6 +172,12 @@ pub enum BenchmarkName {
     VsiBench,
 }
 
+impl BenchmarkName {
+    pub fn all() -> Vec<Self> {
+        serde_json::from_value(schemars::schema_for!(Self).to_value()["enum"].take()).unwrap_or_default()
+    }
+}
+
 impl std::fmt::Display for BenchmarkName {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str(serde_json::json!(self).as_str().unwrap_or_default())

@@ -75,6 +75,38 @@ impl Failure {
     }
 }
 
+/// Failures that don't keep the next row from being looked at.
+pub struct Problems {
+    pub found: Vec<Failure>,
+    most: usize,
+}
+
+impl Problems {
+    pub fn up_to(most: usize) -> Self {
+        Self { found: Vec::new(), most }
+    }
+
+    /// For work that stops at the first.
+    pub fn none() -> Self {
+        Self::up_to(1)
+    }
+
+    pub fn stops_at_the_next(&self) -> bool {
+        self.found.len() + 1 >= self.most
+    }
+
+    /// Passes on the failure that makes too many, and any that isn't the input's fault.
+    pub fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(failure) if failure.reason.is_final() && !self.stops_at_the_next() => {
+                self.found.push(failure);
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+}
+
 /// For a worker's own scratch files. Input and storage say more about what failed.
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {

@@ -58,6 +58,12 @@ impl Work {
         if let Self::Eval(eval) = self { Some(eval) } else { None }
     }
 
+    /// Of rows that turn out to be unusable.
+    pub fn max_skipped_percent(&self) -> f64 {
+        let of_training = self.training().and_then(|training| training.max_skipped_percent);
+        of_training.or(self.eval().map(|eval| eval.max_skipped_percent)).unwrap_or(1.0)
+    }
+
     pub fn tunes_fully(&self) -> bool {
         self.training().is_some_and(|training| training.tuning.full.is_some())
     }
@@ -104,6 +110,10 @@ impl JobSpec {
     /// A data job runs its model only in a consultant's role, and an evaluation of a server has none.
     pub fn runs_own_model(&self) -> bool {
         !matches!(self.work, Work::Curate(_)) && self.work.eval().is_none_or(|eval| eval.server.is_none())
+    }
+
+    pub fn watches_media(&self) -> bool {
+        !matches!(self.work, Work::Curate(_)) || self.consultants().iter().any(|(role, _)| role.watches())
     }
 
     /// Every setting of frames that its own model is shown.

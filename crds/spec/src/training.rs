@@ -6,6 +6,9 @@ spec_type! {
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "!(has(self.epochs) && has(self.steps))",
         "message": "set epochs or steps, not both",
+    }, {
+        "rule": "!has(self.validation) || self.data.exists(entry, has(entry.holdOut))",
+        "message": "validation needs a data entry with holdOut",
     }]))]
     pub struct Training {
         /// The files to train on. Their rows are shuffled together.
@@ -46,6 +49,22 @@ spec_type! {
         #[serde(default = "default_max_grad_norm")]
         #[schemars(range(min = 0.000001))]
         pub max_grad_norm: f64,
+        /// Measures the model on the entries' held-out rows as it trains.
+        pub validation: Option<Validation>,
+        /// A row whose clip can't be read, or whose prompt is too long, is skipped. More than this percentage of the
+        /// rows fails the job. Default: 1.
+        #[schemars(range(min = 0, max = 100))]
+        pub max_skipped_percent: Option<f64>,
+    }
+
+    pub struct Validation {
+        /// After every so many steps, and after the last.
+        #[schemars(range(min = 1, max = 100000000))]
+        pub every_steps: u32,
+        /// The most held-out records of each entry, as a seeded sample.
+        #[serde(default = "default_validation_limit")]
+        #[schemars(range(min = 1, max = 1000000))]
+        pub limit: u32,
     }
 
     #[derive(Default)]
@@ -101,6 +120,10 @@ spec_type! {
 
 fn default_batch_size() -> u32 {
     8
+}
+
+fn default_validation_limit() -> u32 {
+    128
 }
 
 fn default_weight_decay() -> f64 {

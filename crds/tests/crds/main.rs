@@ -1,5 +1,6 @@
 mod decisions;
 mod manifests;
+mod manual;
 mod schedules;
 
 use reelproof_crds::{Workload, read_manifest};

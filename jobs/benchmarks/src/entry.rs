@@ -1,8 +1,6 @@
 //! A benchmark's question, and the ways in which readers build one.
 
-use reelproof_data::{
-    Checked, Problem, Record, Row, Segment, checked_answer, checked_path, labelled, option_letter, unlabelled,
-};
+use reelproof_data::{Checked, Problem, Record, Row, Segment, checked_answer, checked_path, labelled, unlabelled};
 
 use crate::Reply;
 
@@ -17,27 +15,6 @@ impl From<Row> for Entry {
     fn from(row: Row) -> Self {
         Self { row, reply: None }
     }
-}
-
-/// Options by their letters. Open questions have empty ones.
-pub(crate) fn lettered(record: &mut Record, name: &str) -> Checked<Vec<String>> {
-    let mut options: Vec<_> = record.texts_by_key(name)?.into_iter().map(|(_, text)| text).collect();
-    options.truncate(options.iter().rposition(|text| !text.is_empty()).map_or(0, |last| last + 1));
-    Ok(options)
-}
-
-/// A question whose options are lines of its own text, as "A. one". What follows the last is an instruction.
-pub(crate) fn inline_options(text: &str) -> (String, Vec<String>) {
-    let (mut question, mut options) = (Vec::new(), Vec::new());
-    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        let label = (options.len() < 26).then(|| option_letter(options.len()));
-        match label.and_then(|label| line.strip_prefix(label)?.strip_prefix(['.', ')'])) {
-            Some(option) if !question.is_empty() => options.push(option.trim().to_owned()),
-            _ if options.is_empty() => question.push(line),
-            _ => {}
-        }
-    }
-    (question.join("\n"), options)
 }
 
 impl Entry {
@@ -78,7 +55,7 @@ impl Entry {
     }
 
     pub(crate) fn cropped(mut self, record: &mut Record) -> Checked<Self> {
-        let (start, end) = (record.time("start")?, record.time("end")?);
+        let (start, end) = (record.time(&["start"])?, record.time(&["end"])?);
         if end.is_some_and(|end| end < start.unwrap_or(0.0)) {
             return Err("`end` is before `start`; correct them".into());
         }

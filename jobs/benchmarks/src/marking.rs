@@ -83,7 +83,7 @@ impl Description {
             variant,
             id: row.id.clone(),
             position: row.position,
-            media: row.media.clone(),
+            media: row.media_name(),
             problem: row.problem,
             question: row.question.clone(),
             options: row.options.clone(),

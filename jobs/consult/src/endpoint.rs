@@ -76,10 +76,14 @@ impl Endpoint {
 
     /// The completion's one choice.
     fn complete(&self, question: &Question, pictures: &[Value]) -> Result<Value> {
-        let content = match pictures {
-            [] => json!(question.text),
-            _ => json!([pictures, &[json!({"type": "text", "text": question.text})]].concat()),
+        let message = |role: &str, text: &str, shows_media: bool| match pictures {
+            [_, ..] if shows_media => {
+                json!({"role": role, "content": ([pictures, &[json!({"type": "text", "text": text})]].concat())})
+            }
+            _ => json!({"role": role, "content": text}),
         };
+        let last = message("user", &question.text, !question.earlier.iter().any(|said| said.media));
+        let messages = question.earlier.iter().map(|said| message(&said.role, &said.content, said.media)).chain([last]);
         let mut body = match question.want {
             Want::Text { temperature, most_tokens, .. } => {
                 let seed = u32::from_str_radix(&digest(format!("{} {}", self.seed, question.key()))[..7], 16);
@@ -90,7 +94,7 @@ impl Endpoint {
             Want::Verdict => json!({"temperature": 0, "max_tokens": 8}),
         };
         self.top_p.into_iter().for_each(|top_p| body["top_p"] = top_p.into());
-        (body["model"], body["messages"]) = (json!(self.name), json!([{"role": "user", "content": content}]));
+        (body["model"], body["messages"]) = (json!(self.name), messages.collect());
         let choice = self.remote.post(&body)?["choices"][0].clone();
         let is_completion = choice["message"].is_object();
         is_completion

@@ -85,7 +85,7 @@ impl Adviser for Local<'_> {
         let groups: Vec<_> = order.chunk_by(alike).flat_map(|group| group.chunks(Batch::MOST_SEQUENCES)).collect();
         std::thread::scope(|scope| {
             let mut clips =
-                Clips::start(scope, self.viewer.clone(), groups.iter().map(|group| group[0].1.media.as_ref()));
+                Clips::start(scope, self.viewer.clone(), groups.iter().map(|group| Ok(group[0].1.media.clone())));
             let (mut batch, mut waiting) = (Batch::new(&policy), Vec::<Numbered>::new());
             for group in &groups {
                 if !batch.has_room_for(group.len())

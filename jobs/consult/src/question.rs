@@ -1,3 +1,4 @@
+use reelproof_data::Message;
 use reelproof_feed::Media;
 use reelproof_store::digest;
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,8 @@ pub struct Question {
     pub text: String,
     pub media: Option<Media>,
     pub want: Want,
+    /// Only a server that is being evaluated gets any.
+    pub earlier: Vec<Message>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -40,7 +43,11 @@ impl Want {
 
 impl Question {
     pub fn in_words(text: String, want: Want) -> Self {
-        Self { text, media: None, want }
+        Self::about(None, text, want)
+    }
+
+    pub fn about(media: Option<Media>, text: String, want: Want) -> Self {
+        Self { text, media, want, earlier: Vec::new() }
     }
 
     /// Equal for equal questions.

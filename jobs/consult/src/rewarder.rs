@@ -131,7 +131,7 @@ impl Rewarder<'_> {
             let perception = group.perception(reply);
             let question = |(unit, _): (&reelproof_scoring::Unit, f64)| {
                 let text = self.prompts.caption(&unit.description, false)?;
-                Ok(Question { text, media: Some(clip.part(unit.span, *duration)), want: YES_OR_NO })
+                Ok(Question::about(Some(clip.part(unit.span, *duration)), text, YES_OR_NO))
             };
             perception.weighted(*base, *per_unit).into_iter().map(question).collect()
         };

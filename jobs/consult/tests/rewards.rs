@@ -59,7 +59,7 @@ fn score(
     };
     let group = Group { row, style, duration: Some(10.0), replies: replies.iter().map(reply).collect() };
     let place = Access::new(&Common::default(), Secrets::Environment).open(&"a.mp4".into()).unwrap();
-    let files = MediaFiles::One(Stamp { size: 0, version: String::new() });
+    let files = MediaFiles::One(Stamp::new(0, String::new()));
     let media = Media::new(place, files, "", Segment { start: Some(100.0), ..Segment::default() });
     let scored = Rewarder { spec, prompts: &Prompts::default(), panel: &panel }.score(&group, Some(&media)).unwrap();
     (scored, asked.lock().unwrap().clone())

@@ -65,7 +65,7 @@ impl Desk<'_> {
     }
 
     pub fn about_the_clip(&self, text: &str, want: Want) -> Question {
-        Question { text: text.into(), media: self.media.cloned(), want }
+        Question::about(self.media.cloned(), text.into(), want)
     }
 
     pub fn ask(&self, questions: impl IntoIterator<Item = (Role, Question)>) -> Result<Vec<Answer>, Halt> {

@@ -42,7 +42,7 @@ pub fn curate(
     publish: impl FnOnce(&Path, &Tracker) -> Result<Summary>,
 ) -> Result<Summary> {
     let (step, journal) = (job.spec.step(), Journal(job.journal.clone()));
-    let items = items(step, &job.inputs.examples);
+    let items = items(step, job.inputs.examples.in_memory()?);
     let is_slow = matches!(step, Step::ColdStart(_)) || job.panel.advisers.values().any(|adviser| !adviser.is_remote());
     let numbered: Vec<_> = items.iter().enumerate().collect();
     let blocks: Vec<_> = numbered.chunks(if is_slow { SMALL_BLOCK } else { BLOCK }).enumerate().collect();

@@ -1,28 +1,10 @@
-//! Gives options and answers one form each, and refuses an answer that can't be scored.
+//! Gives an answer one form, and refuses one that can't be scored.
 
 use reelproof_spec::excerpt;
 
 use crate::fields::Checked;
+use crate::options::after_label;
 use crate::{Problem, option_letter, parse_number, parse_order, parse_yes_or_no, spans_in, yes_or_no};
-
-const MOST_OPTIONS: usize = 26;
-
-/// The text after a label such as "B.", "B)" or "(B)".
-fn after_label(text: &str, index: usize) -> Option<&str> {
-    let letter = option_letter(index);
-    let rest = text.strip_prefix('(').unwrap_or(text).strip_prefix([letter, letter.to_ascii_lowercase()])?;
-    Some(rest.strip_prefix(['.', ')', ':'])?.trim_start())
-}
-
-pub fn unlabelled(options: Vec<String>) -> Checked<Vec<String>> {
-    if options.len() > MOST_OPTIONS {
-        return Err(format!("the row has {} options; keep at most {MOST_OPTIONS}", options.len()));
-    }
-    let texts: Vec<_> = options.iter().enumerate().map(|(index, option)| after_label(option, index)).collect();
-    // Only when most have their label: one "A. Lincoln" among names is a name.
-    let labelled = 2 * texts.iter().flatten().count() > options.len();
-    Ok(texts.iter().zip(&options).map(|(text, whole)| text.filter(|_| labelled).unwrap_or(whole).to_owned()).collect())
-}
 
 pub fn checked_answer(problem: Problem, answer: String, options: &[String]) -> Checked<String> {
     match problem {
@@ -54,14 +36,18 @@ fn choice_letter(answer: &str, options: &[String]) -> Checked<char> {
     }
     let same = |a: &str, b: &str| a.to_lowercase() == b.to_lowercase();
     let by_letter = |&index: &usize| {
-        let labelled = after_label(answer, index).is_some_and(|rest| rest.is_empty() || same(rest, &options[index]));
+        let labelled = after_label(answer, index).is_some_and(|rest| {
+            rest.is_empty() || same(rest.trim_end_matches('.'), options[index].trim_end_matches('.'))
+        });
         labelled || same(answer, &option_letter(index).to_string())
     };
     let by_text: Vec<_> = (0..options.len()).filter(|&index| same(answer, &options[index])).collect();
     let index = (0..options.len()).find(by_letter).or(by_text.first().copied().filter(|_| by_text.len() == 1));
     index.map(option_letter).ok_or_else(|| {
+        let numbered =
+            if parse_number(answer).is_some() { ", or set the entry's columns.firstIndex to 0 or 1" } else { "" };
         format!(
-            "the answer {} is not one of the options; use a letter from A to {}",
+            "the answer {} is not one of the options; use a letter from A to {}{numbered}",
             excerpt(answer),
             option_letter(options.len() - 1)
         )

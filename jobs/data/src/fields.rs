@@ -1,6 +1,7 @@
 //! A record's fields, read as the types that they should have.
 
 use reelproof_spec::excerpt;
+use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
 use crate::{Span, parse_time, parse_yes_or_no};
@@ -13,12 +14,29 @@ pub type Checked<T> = Result<T, String>;
 #[derive(Clone)]
 pub struct Record(pub Map<String, Value>);
 
+pub fn check_size(bytes: usize, holds_media: impl FnOnce() -> bool) -> Checked<()> {
+    match bytes > MOST_RECORD_BYTES && !holds_media() {
+        true => Err("the record is larger than 1 MiB; shorten it".into()),
+        false => Ok(()),
+    }
+}
+
+/// A table's cell holds a list as JSON, or as Python prints it, which is YAML.
+pub fn unwritten(value: Value) -> Value {
+    let text = value.as_str().map(str::trim).filter(|text| text.starts_with('[') && text.ends_with(']'));
+    let as_python = |text: &str| {
+        let options = serde_saphyr::options! { strict_booleans: true };
+        Some(text)
+            .filter(|text| text.contains('\''))
+            .and_then(|text| serde_saphyr::from_str_with_options(text, options).ok())
+    };
+    text.and_then(|text| serde_json::from_str(text).ok().or_else(|| as_python(text))).unwrap_or(value)
+}
+
 impl Record {
     /// Field names are read in any letter case.
     pub fn parse(text: &str) -> Checked<Self> {
-        if text.len() > MOST_RECORD_BYTES {
-            return Err("the record is larger than 1 MiB; shorten it".into());
-        }
+        check_size(text.len(), || text.contains(";base64,"))?;
         Self::of(serde_json::from_str(text).unwrap_or_default())
     }
 
@@ -31,20 +49,27 @@ impl Record {
 
     pub fn of_fields(fields: impl IntoIterator<Item = (String, Value)>) -> Checked<Self> {
         let mut record = Self(Map::new());
-        for (name, value) in fields {
-            if record.0.insert(name.trim().to_lowercase(), value).is_some() {
-                return Err(format!("two fields are named {} in some letter case; keep one", excerpt(&name)));
+        for (mut name, value) in fields {
+            if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
+                name = name.trim().to_lowercase();
+            }
+            match record.0.entry(name) {
+                Entry::Vacant(free) => drop(free.insert(value)),
+                Entry::Occupied(taken) => {
+                    return Err(format!("two fields are named {} in some letter case; keep one", excerpt(taken.key())));
+                }
             }
         }
         Ok(record)
     }
 
-    /// For a row without `field`. One that holds it under another name would otherwise be misread without a word.
-    pub fn refuse_look_alikes(&self, field: &str, others: &[&str]) -> Checked<()> {
-        match others.iter().find(|&&name| self.has(name)) {
-            Some(name) => Err(format!("the field `{name}` is not read; rename it to `{field}`")),
-            None => Ok(()),
-        }
+    /// For a message about a field that is missing.
+    pub fn names(&self) -> String {
+        Vec::from_iter(self.0.keys().take(12).map(|name| excerpt(name))).join(", ")
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.0.insert(name.into(), value.into());
     }
 
     /// The first of the names that is set.
@@ -63,10 +88,10 @@ impl Record {
 
     /// The records in a field that holds one, or a list of them.
     pub fn records(&mut self, names: &[&str]) -> Checked<Vec<Self>> {
-        match self.take(names) {
+        match self.take(names).map(|(_, value)| unwritten(value)) {
             None => Ok(Vec::new()),
-            Some((_, Value::Array(items))) => items.into_iter().map(Self::of).collect(),
-            Some((_, one)) => Self::of(one).map(|record| vec![record]),
+            Some(Value::Array(items)) => items.into_iter().map(Self::of).collect(),
+            Some(one) => Self::of(one).map(|record| vec![record]),
         }
     }
 
@@ -82,10 +107,12 @@ impl Record {
         }
     }
 
+    /// A text that isn't a written list has an item on each line.
     pub fn list(&mut self, name: &str) -> Checked<Vec<String>> {
-        match self.take(&[name]) {
+        match self.take(&[name]).map(|(_, value)| unwritten(value)) {
             None => Ok(Vec::new()),
-            Some((_, Value::Array(items))) => items.into_iter().map(|item| scalar(name, item)).collect(),
+            Some(Value::Array(items)) => items.into_iter().map(|item| scalar(name, item)).collect(),
+            Some(Value::String(text)) => Ok(text.trim().lines().map(|line| line.trim().into()).collect()),
             Some(_) => Err(format!("`{name}` must be a list of texts")),
         }
     }
@@ -99,21 +126,22 @@ impl Record {
         self.text(&[name])?.map(flag).transpose()
     }
 
-    pub fn time(&mut self, name: &str) -> Checked<Option<f64>> {
-        self.text(&[name])?.map(|text| time(name, &text)).transpose()
+    pub fn time(&mut self, names: &[&str]) -> Checked<Option<f64>> {
+        self.text(names)?.map(|text| time(names[0], &text)).transpose()
     }
 
     pub fn spans(&mut self, names: &[&str]) -> Checked<Vec<Span>> {
         let Some((name, value)) = self.take(names) else { return Ok(Vec::new()) };
-        let pairs: Vec<[Value; 2]> =
-            serde_json::from_value(value).map_err(|_| format!("`{name}` must be a list of [start, end] in seconds"))?;
+        let pairs: Vec<[Value; 2]> = serde_json::from_value(unwritten(value))
+            .map_err(|_| format!("`{name}` must be a list of [start, end] in seconds"))?;
         let seconds = |value: Value| time(name, &scalar(name, value)?);
         pairs.into_iter().map(|[start, end]| Ok([seconds(start)?, seconds(end)?])).collect()
     }
 }
 
-fn scalar(name: &str, value: Value) -> Checked<String> {
+pub fn scalar(name: &str, value: Value) -> Checked<String> {
     match value {
+        Value::String(text) if text.trim().len() == text.len() => Ok(text),
         Value::String(text) => Ok(text.trim().to_owned()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
         other => Err(format!("`{name}` holds {}, where a text is needed", excerpt(&other.to_string()))),

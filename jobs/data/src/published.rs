@@ -1,9 +1,13 @@
-//! Records as ActivityNet Captions, Reversed-in-Time, HAVEN and NExT-QA publish them. They name videos without an ending.
+//! Records as ActivityNet Captions, Reversed-in-Time, HAVEN, NExT-QA and Time-R1 publish them.
 
 use crate::answer::checked_answer;
 use crate::fields::{Checked, Record};
-use crate::record::checked_path;
-use crate::{Position, Problem, Row, Segment, labelled, option_letter};
+use crate::record::clip;
+use crate::{Position, Problem, Row, Segment, checked_path, labelled, option_letter};
+
+pub fn is_video(record: &Record) -> bool {
+    record.has("timestamps") || record.has("forward_captions")
+}
 
 /// One video's descriptions. `file` is for warnings.
 pub fn video(id: &str, mut record: Record, position: Position, file: &str) -> Checked<Vec<Row>> {
@@ -28,18 +32,12 @@ pub fn video(id: &str, mut record: Record, position: Position, file: &str) -> Ch
                 }
             }
         }
-    } else if record.has("forward_captions") {
+    } else {
         let has_reverse = record.flag("reverse")?.unwrap_or(true);
         for (name, reversed) in [("forward_captions", false), ("reverse_captions", true)] {
             let captions = record.list(name)?.into_iter().filter(|text| !text.is_empty() && (has_reverse || !reversed));
             described.extend(captions.map(|text| (Segment { reversed, ..Segment::default() }, text)));
         }
-    } else {
-        return Err(
-            "a file of records by id must be ActivityNet Captions, with `timestamps`, or Reversed-in-Time, with \
-                    `forward_captions`; write others as a JSON array"
-                .into(),
-        );
     }
     let row = |(index, (segment, answer))| Row { id: format!("{id}-{index}"), segment, answer, ..video.clone() };
     Ok(described.into_iter().enumerate().map(row).collect())
@@ -83,6 +81,23 @@ pub fn nextqa(record: &mut Record, position: Position) -> Checked<Row> {
     let (media, problem, options) = (Some(checked_path(&video)?), Problem::Choice, labelled(options));
     let mut row = Row { id, media, problem, question, options, answer, position, ..Row::default() };
     row.notes.category = record.text(&["type"])?.map(|kind| kind.to_uppercase());
+    Ok(row)
+}
+
+pub fn is_time_r1(record: &Record) -> bool {
+    (record.has("timestamp") && record.has("sentence")) || record.has("qsemtype")
+}
+
+/// Its training set's records, and TVG-Bench's. A span is counted from the start of the segment.
+pub fn time_r1(record: &mut Record, position: Position, root: Option<&str>) -> Checked<Row> {
+    let question = format!("When in the video does this happen? {}", record.required(&["question", "sentence"])?);
+    let span = record.take(&["timestamp"]).map(|(_, span)| Ok(span.to_string()));
+    let answer = checked_answer(Problem::Grounding, span.unwrap_or_else(|| record.required(&["answer"]))?, &[])?;
+    let id = record.text(&["qid"])?.unwrap_or_else(|| (position.row - 1).to_string());
+    let mut row = Row { id, problem: Problem::Grounding, question, answer, ..clip(record, position, root)? };
+    let path = row.media.as_ref().ok_or("the row has no `video` or `path`; add one")?;
+    // Paths lead from the authors' checkout, and copies keep less of them.
+    row.notes.elsewhere = ["videos/", "/"].map(|folder| path.rsplit(folder).next().unwrap_or(path).into()).into();
     Ok(row)
 }
 

@@ -1,31 +1,31 @@
-//! Reads records into rows: those in our own format or Video-R1's here, and the others through [`published`].
+//! Records in our own format, in Video-R1's, and in tables whose columns have the usual names.
 
-use reelproof_spec::{Reason, Result, excerpt};
+use reelproof_spec::excerpt;
+use serde::Deserialize;
 
-use crate::answer::{checked_answer, unlabelled};
+use crate::answer::checked_answer;
 use crate::fields::{Checked, Record};
-use crate::{Found, Notes, Position, Problem, Rejected, Row, Segment, for_each_record, is_image, labelled, published};
+use crate::media::{Shown, media_of};
+use crate::options::{candidate_letter, options_of};
+use crate::{Dialogue, Notes, Position, Problem, Rejected, Row, Segment, is_image, labelled};
 
-/// `name` is what messages call the file.
-pub fn read_rows(name: &str, bytes: &[u8]) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    for_each_record(name, bytes, |Found { position, keys, mut record }| {
-        rows.extend(match keys.first() {
-            Some(id) => published::video(id, record, position, name)?,
-            None if published::is_haven(&record) => vec![published::haven(&mut record, position)?],
-            None if published::is_nextqa(&record) => vec![published::nextqa(&mut record, position)?],
-            None => read_record(record, position)?,
-        });
-        Ok(())
-    })?;
-    match rows.is_empty() {
-        true => Err(Reason::InvalidData.because(format!("{name} has no usable rows; add some, or name another file"))),
-        false => Ok(rows),
-    }
+pub fn evidence(record: &mut Record) -> Checked<Vec<String>> {
+    Ok(record.list("evidence")?.into_iter().filter(|fact| !fact.is_empty()).collect())
 }
 
 pub fn read_record(mut record: Record, position: Position) -> Checked<Vec<Row>> {
-    let clip = clip(&mut record, position)?;
+    let evidence = evidence(&mut record)?;
+    Ok(rows(record, position, None)?.into_iter().map(|row| Row { evidence: evidence.clone(), ..row }).collect())
+}
+
+pub fn rows(mut record: Record, position: Position, root: Option<&str>) -> Checked<Vec<Row>> {
+    if !["question", "problem", "caption", "positive", "negative"].iter().any(|name| record.has(name)) {
+        let names = record.names();
+        return Err(format!(
+            "the row has no `question` or `problem` among {names}; add one, or set the entry's columns"
+        ));
+    }
+    let clip = clip(&mut record, position, root)?;
     if record.has("question") || record.has("problem") || !(record.has("positive") || record.has("negative")) {
         return question(record, clip).map(|row| vec![row]);
     }
@@ -38,9 +38,10 @@ pub fn read_record(mut record: Record, position: Position) -> Checked<Vec<Row>> 
 }
 
 /// All but the question and its answers.
-fn clip(record: &mut Record, position: Position) -> Checked<Row> {
-    let (media, reversed) = (media(record)?, record.flag("reversed")?.unwrap_or(false));
-    let segment = Segment { start: record.time("start")?, end: record.time("end")?, reversed };
+pub fn clip(record: &mut Record, position: Position, root: Option<&str>) -> Checked<Row> {
+    let Shown { path: media, frames: frame_paths } = media_of(record, root)?;
+    let (start, end) = (record.time(&["start", "video_start"])?, record.time(&["end", "video_end"])?);
+    let segment = Segment { start, end, reversed: record.flag("reversed")?.unwrap_or(false) };
     if segment.end.is_some_and(|end| end <= segment.start.unwrap_or(0.0)) {
         return Err("`end` must be later than `start`; correct them".into());
     }
@@ -57,10 +58,19 @@ fn clip(record: &mut Record, position: Position) -> Checked<Row> {
         ..Notes::default()
     };
     let id = record.text(&["id", "problem_id"])?.unwrap_or_else(|| position.row.to_string());
-    Ok(Row { id, media, segment, notes, position, ..Row::default() })
+    Ok(Row { id, media, frame_paths, segment, notes, position, ..Row::default() })
 }
 
-fn question(mut record: Record, clip: Row) -> Checked<Row> {
+pub fn question(mut record: Record, mut clip: Row) -> Checked<Row> {
+    if let Some(letter) = candidate_letter(&record) {
+        record.set("answer", letter.to_string());
+    }
+    // VideoChat-R1 keeps NExT-QA's types, which are categories.
+    if record.has("glue")
+        && record.0.get("type").is_some_and(|name| name.as_str().is_none_or(|name| problem_named(name).is_err()))
+    {
+        clip.notes.category = record.text(&["type"])?;
+    }
     let (question, reply) = (record.text(&["question", "problem"])?, record.text(&["answer", "solution", "chosen"])?);
     let (question, reply, implied) = match (question, reply) {
         (Some(question), reply) => (question, reply, None),
@@ -75,12 +85,9 @@ fn question(mut record: Record, clip: Row) -> Checked<Row> {
     let reply = reply.unwrap_or_default();
     let (answer, reasoning) = parts_of(&reply, record.text(&["reasoning", "process"])?);
     if answer.is_empty() {
-        return Err("the row has no `answer` or `solution`; add one".into());
+        return Err("the row has no `answer` or `solution`; add one, or set the entry's columns.answer".into());
     }
-    let (options, spans) = (unlabelled(record.list("options")?)?, record.spans(&["spans", "glue"])?);
-    if options.is_empty() {
-        record.refuse_look_alikes("options", &["choices", "candidates"])?;
-    }
+    let (options, spans) = (options_of(&mut record)?, record.spans(&["spans", "glue"])?);
     let problem = match record.text(&["type", "problem_type"])? {
         Some(name) => problem_named(&name)?,
         None if options.is_empty() => implied.unwrap_or(Problem::FreeForm),
@@ -91,33 +98,41 @@ fn question(mut record: Record, clip: Row) -> Checked<Row> {
         return Err("a grounded choice needs `spans`, each ending after its start; correct them".into());
     }
     let answer = checked_answer(problem, answer, &options)?;
-    let rejected = rejected(&mut record, problem, &options)?;
-    if rejected.as_ref().is_some_and(|worse| worse.answer == answer && worse.reasoning == reasoning) {
-        return Err("the rejected reply is the same as the chosen one; change or remove it".into());
+    let own = record.take(&["dialogue"]).map(|(_, value)| value).filter(|value| value.get("prompt").is_some());
+    let dialogue =
+        own.map(Dialogue::deserialize).transpose().map_err(|error| format!("`dialogue`: {error}; correct it"))?;
+    let mut row = Row { problem, question, options: labelled(options), answer, reasoning, spans, dialogue, ..clip };
+    if let Some(reply) = record.text(&["rejected", "rejected_response"])? {
+        let worse = rejected(&reply, record.text(&["rejectedreasoning"])?, &row);
+        if worse.answer == row.answer && worse.reasoning == row.reasoning && row.dialogue.is_none() {
+            return Err("the rejected reply is the same as the chosen one; change or remove it".into());
+        }
+        row.rejected = Some(worse);
     }
-    let evidence = record.list("evidence")?.into_iter().filter(|fact| !fact.is_empty()).collect();
-    Ok(Row { problem, question, options: labelled(options), answer, reasoning, evidence, spans, rejected, ..clip })
+    Ok(row)
 }
 
-fn rejected(record: &mut Record, problem: Problem, options: &[String]) -> Checked<Option<Rejected>> {
-    let Some(reply) = record.text(&["rejected"])? else { return Ok(None) };
-    let (answer, reasoning) = parts_of(&reply, record.text(&["rejectedreasoning"])?);
-    // A worse reply need not be a valid answer.
-    Ok(Some(Rejected { answer: checked_answer(problem, answer.clone(), options).unwrap_or(answer), reasoning }))
+/// A worse reply need not be a valid answer.
+pub fn rejected(reply: &str, reasoning: Option<String>, row: &Row) -> Rejected {
+    let ((answer, reasoning), options) =
+        (parts_of(reply, reasoning), Vec::from_iter(row.option_texts().map(String::from)));
+    Rejected { answer: checked_answer(row.problem, answer.clone(), &options).unwrap_or(answer), reasoning }
 }
 
 /// A reply's answer and its reasoning, which may be in a field of its own. Either may be in its tags.
-fn parts_of(reply: &str, reasoning: Option<String>) -> (String, Option<String>) {
-    let inside = |text: &str, tag: &str| {
-        let (_, rest) = text.split_once(&format!("<{tag}>"))?;
-        Some(rest.split_once(&format!("</{tag}>"))?.0.trim().to_owned())
+pub fn parts_of(reply: &str, reasoning: Option<String>) -> (String, Option<String>) {
+    let inside = |text: &str, [opening, closing]: [&str; 2]| {
+        let find = |text: &str, tag: &str| memchr::memmem::find(text.as_bytes(), tag.as_bytes());
+        let rest = &text[find(text, opening)? + opening.len()..];
+        Some(rest[..find(rest, closing)?].trim().to_owned())
     };
+    let (think, answer) = (["<think>", "</think>"], ["<answer>", "</answer>"]);
     let after_reasoning = || reply.split_once("</think>").map_or(reply, |(_, rest)| rest).trim().to_owned();
-    let reasoning = reasoning.map(|text| inside(&text, "think").unwrap_or(text)).or_else(|| inside(reply, "think"));
-    (inside(reply, "answer").unwrap_or_else(after_reasoning), reasoning.filter(|text| !text.is_empty()))
+    let reasoning = reasoning.map(|text| inside(&text, think).unwrap_or(text)).or_else(|| inside(reply, think));
+    (inside(reply, answer).unwrap_or_else(after_reasoning), reasoning.filter(|text| !text.is_empty()))
 }
 
-fn problem_named(name: &str) -> Checked<Problem> {
+pub fn problem_named(name: &str) -> Checked<Problem> {
     match name.to_lowercase().replace(['-', '_'], " ").as_str() {
         "multiple choice" => Ok(Problem::Choice),
         "numerical" => Ok(Problem::Numerical),
@@ -132,33 +147,8 @@ fn problem_named(name: &str) -> Checked<Problem> {
         "description" => Ok(Problem::Description),
         _ => Err(format!(
             "the type {} is unknown; use multiple choice, numerical, OCR, free-form, regression, temporal grounding, \
-             grounded choice, reordering, yes or no, caption or description",
+             grounded choice, reordering, yes or no, caption or description, or set the entry's columns.type",
             excerpt(name)
         )),
     }
-}
-
-fn media(record: &mut Record) -> Checked<Option<String>> {
-    let Some(path) = record.text(&["media", "path"])? else {
-        record
-            .refuse_look_alikes("media", &["video", "videos", "video_path", "image", "images", "image_path", "file"])?;
-        return match record.text(&["data_type"])?.map(|kind| kind.to_lowercase()).as_deref() {
-            Some(kind @ ("video" | "image")) => {
-                Err(format!("the row's data_type is {kind}, but it has no `path`; add one"))
-            }
-            _ => Ok(None),
-        };
-    };
-    checked_path(&path).map(Some)
-}
-
-pub fn checked_path(path: &str) -> Checked<String> {
-    let parts: Vec<_> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
-    if path.starts_with('/') || path.contains("://") || parts.contains(&"..") || parts.is_empty() {
-        return Err(format!(
-            "the media path {} leaves the media root; make it relative, and set mediaRoot",
-            excerpt(path)
-        ));
-    }
-    Ok(parts.join("/"))
 }

@@ -1,18 +1,20 @@
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-const IMAGE_ENDINGS: [&str; 5] = ["bmp", "jpeg", "jpg", "png", "webp"];
 
 /// A start and an end, in seconds.
 pub type Span = [f64; 2];
 
 /// One question. Its JSON form is the project's own record format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Row {
     /// Not unique: real files repeat ids.
     pub id: String,
-    /// A video, an image or a folder of frames, below the media root. None for a question in text alone.
+    /// A video, an image or a folder of frames: a path below the media root, or a data URI. None for text alone.
     pub media: Option<String>,
+    /// For a video that is a list of images. `media` is then only its name.
+    #[serde(rename = "framePaths", skip_serializing_if = "Vec::is_empty")]
+    pub frame_paths: Vec<String>,
     #[serde(flatten)]
     pub segment: Segment,
     #[serde(rename = "type")]
@@ -30,14 +32,38 @@ pub struct Row {
     pub spans: Vec<Span>,
     #[serde(flatten)]
     pub rejected: Option<Rejected>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dialogue: Option<Dialogue>,
     #[serde(flatten)]
     pub notes: Notes,
     #[serde(skip)]
     pub position: Position,
 }
 
+/// For a turn of a conversation: what came before, and its own texts as they were written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+pub struct Dialogue {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Message>,
+    pub prompt: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejected: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
+pub struct Message {
+    /// system, user or assistant.
+    pub role: String,
+    pub content: String,
+    /// Whether the row's media is shown here, and not with its own question.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub media: bool,
+}
+
 /// The part of a video that a row is about.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Segment {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start: Option<f64>,
@@ -48,7 +74,7 @@ pub struct Segment {
 }
 
 /// The worse reply of a preference pair.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Rejected {
     #[serde(rename = "rejected")]
     pub answer: String,
@@ -57,7 +83,7 @@ pub struct Rejected {
 }
 
 /// What a model never sees.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Notes {
     /// Shared by rows that belong together, such as a true caption and a false one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,6 +98,7 @@ pub struct Notes {
     pub root: Option<usize>,
     /// For custom rewards.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[borsh(serialize_with = "write_json", deserialize_with = "read_json")]
     pub metadata: Option<Value>,
     /// In a published benchmark, each as "facet: value". The first says which part of it the row is in.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -79,10 +106,21 @@ pub struct Notes {
     /// Other paths at which a published benchmark's copies keep the media.
     #[serde(skip)]
     pub elsewhere: Vec<String>,
+    /// Its value in the column that rows are held out by.
+    #[serde(skip)]
+    pub group: Option<String>,
+}
+
+fn write_json(value: &Option<Value>, out: &mut impl std::io::Write) -> std::io::Result<()> {
+    BorshSerialize::serialize(&value.as_ref().map(Value::to_string), out)
+}
+
+fn read_json(bytes: &mut impl std::io::Read) -> std::io::Result<Option<Value>> {
+    Ok(Option::<String>::deserialize_reader(bytes)?.map(|text| serde_json::from_str(&text)).transpose()?)
 }
 
 /// Where a record starts in its file, counted from 1. Many records may share a line, and some give several rows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Position {
     pub line: usize,
     pub row: usize,
@@ -94,7 +132,7 @@ impl std::fmt::Display for Position {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub enum Problem {
     #[serde(rename = "multiple choice")]
     Choice,
@@ -127,6 +165,22 @@ impl Row {
     /// The question of a description that has no other.
     pub const DESCRIBE: &str = "Describe what happens in the video.";
 
+    /// Here, where the code is optimised hard.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        serde_json::to_writer(out, self).expect("a row has only string keys");
+    }
+
+    /// The messages before its question.
+    pub fn earlier(&self) -> &[Message] {
+        self.dialogue.as_ref().map_or(&[], |dialogue| &dialogue.earlier)
+    }
+
+    /// For reports, which have no room for a data URI.
+    pub fn media_name(&self) -> Option<String> {
+        let short = |media: &str| format!("inline:{}", &blake3::hash(media.as_bytes()).to_hex()[..16]);
+        self.media.as_ref().map(|media| if crate::is_inline(media) { short(media) } else { media.clone() })
+    }
+
     /// The options without their labels.
     pub fn option_texts(&self) -> impl Iterator<Item = &str> {
         self.options.iter().map(|option| option.split_once(". ").map_or(option.as_str(), |(_, text)| text))
@@ -147,7 +201,8 @@ impl Row {
     /// A row about the same clip, with no question yet.
     pub fn about_the_same_clip(&self, id: String) -> Self {
         let notes = Notes { pair: None, ..self.notes.clone() };
-        Self { id, media: self.media.clone(), segment: self.segment, notes, position: self.position, ..Self::default() }
+        let (media, frame_paths) = (self.media.clone(), self.frame_paths.clone());
+        Self { id, media, frame_paths, segment: self.segment, notes, position: self.position, ..Self::default() }
     }
 
     /// One of two captions of the same clip, which share `pair`.
@@ -161,7 +216,8 @@ impl Row {
     pub fn with_rejected_reply(&self) -> Option<Self> {
         let other = || Rejected { answer: yes_or_no(!self.is_true_caption()).into(), reasoning: None };
         let Rejected { answer, reasoning } = self.rejected.clone().or((self.problem == Problem::Caption).then(other))?;
-        Some(Self { answer, reasoning, ..self.clone() })
+        let dialogue = self.dialogue.clone().map(|own| Dialogue { reply: own.rejected.clone(), ..own });
+        Some(Self { answer, reasoning, dialogue, ..self.clone() })
     }
 }
 
@@ -179,9 +235,4 @@ pub fn labelled<S: AsRef<str>>(options: impl IntoIterator<Item = S>) -> Vec<Stri
         .enumerate()
         .map(|(index, text)| format!("{}. {}", option_letter(index), text.as_ref()))
         .collect()
-}
-
-/// By the name's ending.
-pub fn is_image(path: &str) -> bool {
-    path.rsplit_once('.').is_some_and(|(_, ending)| IMAGE_ENDINGS.contains(&ending.to_lowercase().as_str()))
 }

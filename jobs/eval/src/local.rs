@@ -26,7 +26,7 @@ pub fn answer(sitting: &mut Sitting, questions: Range<usize>, viewer: Viewer, ad
     let answerer = Answerer { job, model, sampler: sampler(&job.spec.sampling(), 0.0) };
     let questions = &job.exam.questions;
     std::thread::scope(|scope| {
-        let media = rounds.iter().flatten().map(|group| questions[group[0]].example.media.as_ref());
+        let media = rounds.iter().flatten().map(|group| Ok(questions[group[0]].example.media.clone()));
         let mut clips = Clips::start(scope, viewer, media);
         for round in &rounds {
             let (mut batch, mut waiting) = (Batch::new(&policy), Vec::new());
@@ -68,7 +68,7 @@ impl Answerer<'_> {
         let fitting = |prompt: Prompt| {
             self.model.architecture.check_length(prompt.tokens.len() + self.sampler.max_new_tokens).map(|()| prompt)
         };
-        self.model.prompt(visual, &text).and_then(fitting).map_err(model_failure)
+        self.model.prompt_after(&example.earlier(), visual, &text).and_then(fitting).map_err(model_failure)
     }
 
     /// A caption that is judged directly gets the likelier verdict, as in a reward, so nothing is sampled for it.

@@ -25,6 +25,7 @@ pub fn answer(sitting: &mut Sitting, questions: Range<usize>, video: &Video, end
         let draw = |draw| Question {
             text: text.clone(),
             media: example.media.clone(),
+            earlier: example.row.earlier().into(),
             want: Want::Text { temperature, most_tokens, draw },
         };
         Ok((0..votes).map(draw).collect())

@@ -1,8 +1,8 @@
-//! Turns media into what a model reads. Clips are decoded ahead on a thread; a frozen tower's features are made once
+//! Turns media into what a model reads. Clips are fetched and decoded ahead; a frozen tower's features are made once
 //! and cached.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::sync_channel;
 use std::thread::Scope;
 
 use candle_core::{DType, Tensor};
@@ -12,9 +12,10 @@ use reelproof_spec::{Reason, Result, Video};
 use reelproof_store::{Cache, digest};
 use serde_json::json;
 
-use crate::{Media, model_failure, pixel_budget};
+use crate::{Media, model_failure};
 
-const AHEAD: usize = 2;
+const FETCHED_AHEAD: usize = 6;
+const MOST_DECODED_AHEAD: usize = 4;
 /// Raise this when the same file and settings would give other features.
 const FEATURES_VERSION: u32 = 2;
 
@@ -30,42 +31,64 @@ pub struct Viewer<'a> {
     pub cache: &'a Cache,
 }
 
+/// A clip, with its frames unless the cache has its features.
+type Decoded = Result<Option<(Media, Option<Result<Clip>>)>>;
+
 /// Hands out the media that it was started with, in order.
 pub struct Clips<'a> {
     viewer: Viewer<'a>,
-    decoded: Receiver<(Option<&'a Media>, Option<Result<Clip>>)>,
+    decoded: Box<dyn Iterator<Item = Decoded> + Send + 'a>,
     prepared: Option<Result<Option<Visual>>>,
+}
+
+/// Does `work` on a thread for each item, up to `count` items before its result is asked for.
+fn ahead<'a, I: Send + 'a, T: Send + 'a>(
+    scope: &'a Scope<'a, '_>,
+    count: usize,
+    items: impl Iterator<Item = I> + Send + 'a,
+    work: impl Fn(I) -> T + Clone + Send + 'a,
+) -> impl Iterator<Item = T> + Send + 'a {
+    let (sender, begun) = sync_channel(count - 1);
+    let begin = move |item| {
+        let work = work.clone();
+        scope.spawn(move || work(item))
+    };
+    scope.spawn(move || items.map(begin).try_for_each(|thread| sender.send(thread).ok()));
+    begun.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }
 
 impl<'a> Clips<'a> {
     pub fn start(
         scope: &'a Scope<'a, '_>,
         viewer: Viewer<'a>,
-        order: impl Iterator<Item = Option<&'a Media>> + Send + 'a,
+        order: impl Iterator<Item = Result<Option<Media>>> + Send + 'a,
     ) -> Self {
-        let (own, (sender, decoded)) = (viewer.clone(), sync_channel(AHEAD));
-        scope.spawn(move || {
-            // Clips that are on their way to the cache.
-            let mut recent = VecDeque::from(vec![None; AHEAD + 2]);
-            for media in order {
-                let key = media.map(|media| viewer.key(media));
-                let new = !viewer.frozen_tower
-                    || (!recent.contains(&key) && key.as_ref().is_some_and(|key| !viewer.cache.has(key)));
-                recent.pop_front();
-                recent.push_back(key);
-                if sender.send((media, media.filter(|_| new).map(|media| viewer.decode(media)))).is_err() {
-                    break;
-                }
-            }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (decoders, looker, decoder) = ((cores / 4).clamp(1, MOST_DECODED_AHEAD), viewer.clone(), viewer.clone());
+        // Clips that are on their way to the cache.
+        let mut recent = VecDeque::from(vec![None; FETCHED_AHEAD + decoders + 3]);
+        let mut is_new = move |media: Option<&Media>| {
+            let key = media.map(|media| looker.key(media));
+            let is_new = !looker.frozen_tower
+                || (!recent.contains(&key) && key.as_ref().is_some_and(|key| !looker.cache.has(key)));
+            recent.pop_front();
+            recent.push_back(key);
+            is_new
+        };
+        let wanted = order.map(move |media| media.map(|media| (is_new(media.as_ref()), media)));
+        let fetched = ahead(scope, FETCHED_AHEAD, wanted, |wanted: Result<(bool, Option<Media>)>| {
+            wanted.map(|(is_new, media)| media.map(|media| (is_new.then(|| media.fetched()), media)))
         });
-        Self { viewer: own, decoded, prepared: None }
+        let decoded = ahead(scope, decoders, fetched, move |fetched| {
+            fetched.map(|clip| clip.map(|(new, media)| (media, new.map(|fetched| decoder.decode(&fetched)))))
+        });
+        Self { viewer, decoded: Box::new(decoded), prepared: None }
     }
 
     pub fn next_visual(&mut self) -> Result<Option<Visual>> {
         self.prepared.take().unwrap_or_else(|| {
-            let stopped = |_| Reason::WorkerCrashed.because("the clip reader stopped");
-            let (media, decoded) = self.decoded.recv().map_err(stopped)?;
-            media.map(|media| self.viewer.visual(media, decoded)).transpose()
+            let next = self.decoded.next().ok_or_else(|| Reason::WorkerCrashed.because("the clip reader stopped"))?;
+            next?.map(|(media, decoded)| self.viewer.visual(&media, decoded)).transpose()
         })
     }
 
@@ -85,8 +108,7 @@ impl Viewer<'_> {
 
     fn decode(&self, media: &Media) -> Result<Clip> {
         let vision = self.model.architecture.vision().map_err(model_failure)?;
-        let clip = media.read(&self.video, vision.spacing(), self.seed)?;
-        vision.resize(&clip, pixel_budget(&self.video)).map_err(model_failure)
+        media.read_for(vision, &self.video, self.seed)
     }
 
     fn visual(&self, media: &Media, decoded: Option<Result<Clip>>) -> Result<Visual> {

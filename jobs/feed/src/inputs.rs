@@ -1,23 +1,24 @@
 //! A job's inputs once they are pinned and fetched, and its line to whoever runs it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use reelproof_data::Row;
-use reelproof_model::{BaseName, ModelError};
+use reelproof_model::BaseName;
 use reelproof_scoring::Prompts;
-use reelproof_spec::{Common, Failure, Metrics, Progress, Reason, Report, Result};
+use reelproof_spec::{Common, Metrics, Progress, Reason, Report, Result};
 use reelproof_store::Cache;
 
-use crate::{Loaded, Media, MediaRoot, Viewer, model_failure};
+use crate::{Examples, Loaded, MediaRoot, Viewer};
 
 pub struct Inputs {
     pub common: Common,
     pub prompts: Prompts,
     /// The rows of every data entry or benchmark, in order.
-    pub examples: Vec<Example>,
+    pub examples: Examples,
+    /// Those that training is measured on.
+    pub held_out: Examples,
     /// Those of all entries. Each row with media has the index of its own.
     pub roots: Vec<MediaRoot>,
     pub cache: Cache,
@@ -44,34 +45,6 @@ pub struct ModelFiles {
     pub adapter: Option<PathBuf>,
     /// Holds the folders while they are in use.
     pub scratch: tempfile::TempDir,
-}
-
-pub struct Example {
-    pub row: Row,
-    /// Which data entry or benchmark the row is from.
-    pub entry: usize,
-    pub file: Arc<str>,
-    pub media: Option<Media>,
-}
-
-impl Example {
-    pub fn place(&self) -> String {
-        format!("{} {}", self.file, self.row.position)
-    }
-
-    /// With this row's place, unless the trouble is another rank's.
-    pub fn failure(&self, error: ModelError) -> Failure {
-        if matches!(error, ModelError::Caller(_)) {
-            model_failure(error)
-        } else {
-            model_failure(error).at(self.place())
-        }
-    }
-
-    /// Equal for rows about one clip.
-    pub fn clip(&self) -> Option<String> {
-        self.media.as_ref().map(Media::id)
-    }
 }
 
 /// Passes on a job's progress, and tells it when to stop.

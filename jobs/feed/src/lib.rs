@@ -1,12 +1,14 @@
 //! What a job computes on: its models, and its rows with their media.
 
 mod clips;
+mod examples;
 mod inputs;
 mod loaded;
 mod media;
 
 pub use clips::{Clips, Viewer};
-pub use inputs::{Example, Inputs, ModelFiles, Tracker, check_stop};
+pub use examples::{Example, ExampleList, Examples};
+pub use inputs::{Inputs, ModelFiles, Tracker, check_stop};
 pub use loaded::{Loaded, caller_error, first_line, media_failure, model_failure, pixel_budget, precision, sampler};
 pub use media::{Media, MediaFiles, MediaRoot};
 use rand::SeedableRng;

@@ -78,7 +78,8 @@ pub fn model_failure(error: impl Into<ModelError>) -> Failure {
 pub fn media_failure(error: MediaError) -> Failure {
     let reason = match error {
         MediaError::NoFfmpeg(..) => Reason::FfmpegMissing,
-        MediaError::Unreadable(_) | MediaError::PastTheEnd { .. } => Reason::InvalidData,
+        MediaError::Unreadable(_) | MediaError::PastTheEnd { .. } | MediaError::TooLarge(_) => Reason::InvalidData,
+        MediaError::Setting(_) => Reason::InvalidSpec,
         MediaError::Scratch(_) => Reason::StorageUnavailable,
     };
     reason.because(error)

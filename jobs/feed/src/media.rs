@@ -5,14 +5,16 @@ use std::sync::{Arc, OnceLock};
 use rand::seq::SliceRandom;
 use reelproof_data::{Segment, is_image};
 use reelproof_media::{Clip, Cut, Frame, FrameCount, MediaError, Spacing, Timeline, VideoFile, read_image};
+use reelproof_model::Vision;
 use reelproof_spec::{Failure, Reference, Result, Video};
-use reelproof_store::{LocalFile, Place, Stamp};
+use reelproof_store::{LocalFile, Packed, Place, Stamp, at_once, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{media_failure, rng};
+use crate::{media_failure, model_failure, pixel_budget, rng};
 
 const DEFAULT_FRAME_RATE: f64 = 2.0;
+const FRAMES_AT_ONCE: usize = 4;
 
 /// A folder that rows' media are below.
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,9 +33,14 @@ pub struct Media {
     /// The path below its root, which decides how its frames are shuffled.
     pub name: String,
     pub cut: Cut,
+    /// Whether its frames are a row's own list, and not all of their folder.
+    listed: bool,
     /// Shared with the parts that are cut from it.
     opened: Option<Arc<OnceLock<Result<Opened>>>>,
 }
+
+/// Changes a frame as it is read, given how many the video has, or None for an image.
+type Fit<'a> = &'a (dyn Fn(Frame, Option<usize>) -> Result<Frame> + Sync);
 
 /// Media is too large to hash, so it is known by its stamps.
 #[derive(Clone, Serialize, Deserialize)]
@@ -66,20 +73,61 @@ impl MediaFiles {
         if let Some(stamp) = place.stat()? {
             return Ok(Some(Self::One(stamp)));
         }
-        let mut names = place.list()?;
-        names.retain(|name| is_image(name) && !name.starts_with('.'));
-        names.sort_by_cached_key(|name| in_counting_order(name));
-        let images: Arc<[_]> = names
-            .into_iter()
-            .map(|name| place.join(&name).stamp().map(|stamp| (name, stamp)))
-            .collect::<Result<_>>()?;
-        Ok((!images.is_empty()).then(|| Self::Frames { rate: frame_rate.unwrap_or(DEFAULT_FRAME_RATE), images }))
+        let stamped = |name: String| place.join(&name).stamp().map(|stamp| (name, stamp));
+        let images = place.list()?.into_iter().filter(|name| is_frame(name)).map(stamped).collect::<Result<_>>()?;
+        Ok(Self::of_packed(Packed::Folder(images), frame_rate))
     }
+
+    pub fn of_packed(packed: Packed, frame_rate: Option<f64>) -> Option<Self> {
+        let mut images = match packed {
+            Packed::File(stamp) => return Some(Self::One(stamp)),
+            Packed::Folder(files) => files,
+        };
+        images.retain(|(name, _)| is_frame(name));
+        images.sort_by_cached_key(|(name, _)| in_counting_order(name));
+        (!images.is_empty()).then(|| Self::frames(images, frame_rate))
+    }
+
+    fn frames(images: Vec<(String, Stamp)>, frame_rate: Option<f64>) -> Self {
+        Self::Frames { rate: frame_rate.unwrap_or(DEFAULT_FRAME_RATE), images: images.into() }
+    }
+}
+
+fn is_frame(name: &str) -> bool {
+    is_image(name) && !name.starts_with('.')
 }
 
 impl Media {
     pub fn new(place: Place, files: MediaFiles, name: &str, Segment { start, end, reversed }: Segment) -> Self {
-        Self { place, files, name: name.into(), cut: Cut { start: start.unwrap_or(0.0), end, reversed }, opened: None }
+        Self {
+            place,
+            files,
+            name: name.into(),
+            cut: Cut { start: start.unwrap_or(0.0), end, reversed },
+            listed: false,
+            opened: None,
+        }
+    }
+
+    /// Frames in a given order, each by its path below `root`.
+    pub fn of_frames(
+        root: Place,
+        (images, rate): (Vec<(String, Stamp)>, Option<f64>),
+        name: &str,
+        segment: Segment,
+    ) -> Self {
+        Self { listed: true, ..Self::new(root, MediaFiles::frames(images, rate), name, segment) }
+    }
+
+    /// A copy whose video has been fetched and listed, or has failed to be.
+    pub(crate) fn fetched(&self) -> Self {
+        let kept = if self.opened.is_some() { self.clone() } else { self.kept_open() };
+        match &self.files {
+            MediaFiles::One(stamp) if self.is_image() => drop(self.place.fetch(Some(stamp))),
+            MediaFiles::One(stamp) => drop(kept.open(stamp)),
+            MediaFiles::Frames { .. } => {}
+        }
+        kept
     }
 
     /// For a command that is given one clip.
@@ -100,7 +148,16 @@ impl Media {
 
     /// Equal for equal clips.
     pub fn id(&self) -> String {
-        json!([self.place.uri(), self.cut]).to_string()
+        json!([self.uri(), self.cut]).to_string()
+    }
+
+    /// Equal for all parts of one video.
+    pub fn uri(&self) -> String {
+        if self.listed {
+            format!("{}#{}", self.place.uri(), digest(json!(self.files).to_string()))
+        } else {
+            self.place.uri()
+        }
     }
 
     pub fn is_image(&self) -> bool {
@@ -141,28 +198,50 @@ impl Media {
 
     /// `seed` matters only to shuffled frames.
     pub fn read(&self, video: &Video, spacing: Spacing, seed: u32) -> Result<Clip> {
-        let mut clip = self.read_count(frame_count(video), spacing)?;
+        Ok(self.shuffled(self.read_count(frame_count(video), spacing)?, video, seed))
+    }
+
+    /// At the size that a model takes.
+    pub fn read_for(&self, vision: &dyn Vision, video: &Video, seed: u32) -> Result<Clip> {
+        let size = OnceLock::new();
+        let fit = |frame: Frame, count| {
+            let size = size.get_or_init(|| vision.size(&frame, count, pixel_budget(video)).map_err(model_failure));
+            size.clone().map(|size| vision.resize_frame(&frame, size))
+        };
+        Ok(self.shuffled(self.read_fitted(frame_count(video), vision.spacing(), &fit)?, video, seed))
+    }
+
+    fn shuffled(&self, mut clip: Clip, video: &Video, seed: u32) -> Clip {
         if video.shuffle == Some(true) {
             clip.frames.shuffle(&mut rng(seed, &format!("frames of {}", self.name), &[]));
         }
-        Ok(clip)
+        clip
     }
 
     pub fn read_count(&self, count: FrameCount, spacing: Spacing) -> Result<Clip> {
+        self.read_fitted(count, spacing, &|frame, _| Ok(frame))
+    }
+
+    fn read_fitted(&self, count: FrameCount, spacing: Spacing, fit: Fit) -> Result<Clip> {
         let image = |place: &Place, stamp: &Stamp| -> Result<Frame> {
             read_image(place.fetch(Some(stamp))?.path()).map_err(|error| media_failure(error).at(place.uri()))
         };
         let kept = if self.opened.is_some() { self } else { &self.kept_open() };
+        let of_video = |frame, chosen: &[usize]| fit(frame, Some(chosen.len()).filter(|_| !self.cut.is_still()));
         let (mut frames, timeline) = match &self.files {
-            MediaFiles::One(stamp) if self.is_image() => (vec![image(&self.place, stamp)?], None),
+            MediaFiles::One(stamp) if self.is_image() => (vec![fit(image(&self.place, stamp)?, None)?], None),
             MediaFiles::One(stamp) => {
                 let (chosen, timeline) = kept.choose(count, spacing)?;
-                (kept.open(stamp)?.0.decode(&chosen).map_err(|error| self.failure(error))?, Some(timeline))
+                let frames = kept.open(stamp)?.0.decode(&chosen, |frame| of_video(frame, &chosen));
+                (frames.map_err(|error| self.failure(error))?.into_iter().collect::<Result<_>>()?, Some(timeline))
             }
             MediaFiles::Frames { images, .. } => {
                 let (chosen, timeline) = self.choose(count, spacing)?;
-                let read = |&index: &usize| image(&self.place.join(&images[index].0), &images[index].1);
-                (chosen.iter().map(read).collect::<Result<_>>()?, Some(timeline))
+                let read =
+                    |&index: &usize| of_video(image(&self.place.join(&images[index].0), &images[index].1)?, &chosen);
+                // The first frame decides the size of all.
+                let first = at_once(1, &chosen[..1], read)?;
+                (first.into_iter().chain(at_once(FRAMES_AT_ONCE, &chosen[1..], read)?).collect(), Some(timeline))
             }
         };
         if self.cut.reversed {

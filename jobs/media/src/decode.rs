@@ -1,7 +1,7 @@
 //! Decodes exactly the chosen frames, seeking past long stretches between them.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Read};
+use std::io::BufRead;
 use std::path::Path;
 
 use crate::probe::Stream;
@@ -68,21 +68,26 @@ fn arguments(path: &Path, stream: &Stream, sweeps: &[Sweep]) -> Vec<OsString> {
     arguments
 }
 
-fn read_ppm(output: &mut impl BufRead) -> Option<Frame> {
+fn read_ppm(output: &mut dyn BufRead) -> Option<Frame> {
     let mut header = String::new();
     for _ in 0..3 {
         output.read_line(&mut header).ok()?;
     }
     let mut numbers = header.split_whitespace().skip(1).map(|number| number.parse::<u32>().ok());
     let mut frame = Frame::new(numbers.next()??, numbers.next()??);
-    Read::read_exact(output, &mut frame).ok().map(|()| frame)
+    output.read_exact(&mut frame).ok().map(|()| frame)
 }
 
-pub fn decode(path: &Path, stream: &Stream, chosen: &[usize]) -> Result<Vec<Frame>, MediaError> {
+pub fn decode<T: Send>(
+    path: &Path,
+    stream: &Stream,
+    chosen: &[usize],
+    fit: impl Fn(Frame) -> T + Sync,
+) -> Result<Vec<T>, MediaError> {
     let mut frames = Vec::new();
     for sweeps in sweeps(stream, chosen).chunks((OPEN_PIXELS / stream.pixels.max(1)).clamp(1, MOST_SEEKS_PER_PROCESS)) {
-        let mut output = BufReader::new(ffmpeg::run("ffmpeg", &arguments(path, stream, sweeps))?);
-        frames.extend(std::iter::from_fn(|| read_ppm(&mut output)));
+        let read = |output: &mut dyn BufRead| frames.extend(std::iter::from_fn(|| read_ppm(output)).map(&fit));
+        ffmpeg::run("ffmpeg", &arguments(path, stream, sweeps), read)?;
     }
     if frames.len() != chosen.len() {
         let counts = format!("only {} of the {} sampled frames can be decoded", frames.len(), chosen.len());

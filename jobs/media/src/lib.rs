@@ -27,6 +27,10 @@ pub enum MediaError {
     Unreadable(String),
     #[error("the segment starts at {start} s, but the video ends at {duration} s; correct the row's `start`")]
     PastTheEnd { start: f64, duration: f64 },
+    #[error("{0}; scale it down or cut it")]
+    TooLarge(String),
+    #[error("{0} is not a number of seconds; correct it")]
+    Setting(&'static str),
     #[error("cannot use a temporary file: {0}")]
     Scratch(#[from] std::io::Error),
 }
@@ -60,21 +64,29 @@ impl VideoFile {
         Ok(Self { path: path.to_owned(), timeline: Timeline { seconds, duration: stream.duration }, stream })
     }
 
-    /// The frames with these indices, which rise.
-    pub fn decode(&self, frames: &[usize]) -> Result<Vec<Frame>, MediaError> {
-        decode::decode(&self.path, &self.stream, frames)
+    /// The frames with these indices, which rise. Each goes through `fit` as it comes, so only one is ever whole.
+    pub fn decode<T: Send>(&self, frames: &[usize], fit: impl Fn(Frame) -> T + Sync) -> Result<Vec<T>, MediaError> {
+        decode::decode(&self.path, &self.stream, frames, fit)
+    }
+}
+
+fn check_pixels(width: usize, height: usize) -> Result<(), MediaError> {
+    const MOST_PIXELS: usize = 16384 * 8192;
+    match width * height > MOST_PIXELS {
+        true => Err(MediaError::TooLarge(format!("{width}×{height} is more pixels than 16384×8192"))),
+        false => Ok(()),
     }
 }
 
 pub fn read_image(path: &Path) -> Result<Frame, MediaError> {
-    use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Limits};
-    let read = || -> ImageResult<Frame> {
-        let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
-        Limits::default().reserve(decoder.total_bytes())?;
-        let orientation = decoder.orientation()?;
-        let mut image = DynamicImage::from_decoder(decoder)?;
-        image.apply_orientation(orientation);
-        Ok(image.into_rgb8())
-    };
-    read().map_err(|error| MediaError::Unreadable(error.to_string()))
+    use image::{DynamicImage, ImageDecoder, ImageError, ImageReader};
+    let unreadable = |error: ImageError| MediaError::Unreadable(error.to_string());
+    let reader = ImageReader::open(path).and_then(ImageReader::with_guessed_format);
+    let mut decoder = reader.map_err(ImageError::from).and_then(ImageReader::into_decoder).map_err(unreadable)?;
+    let (width, height) = decoder.dimensions();
+    check_pixels(width as usize, height as usize)?;
+    let orientation = decoder.orientation().map_err(unreadable)?;
+    let mut image = DynamicImage::from_decoder(decoder).map_err(unreadable)?;
+    image.apply_orientation(orientation);
+    Ok(image.into_rgb8())
 }

@@ -2,12 +2,15 @@
 
 use std::cmp::Reverse;
 use std::ffi::OsString;
+
 use std::io::BufReader;
 use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::{MediaError, ffmpeg};
+use crate::{MediaError, check_pixels, ffmpeg};
+
+const MOST_HOURS: f64 = 24.0;
 
 pub struct Stream {
     pub index: usize,
@@ -82,10 +85,18 @@ pub fn probe(path: &Path) -> Result<Stream, MediaError> {
     let entries = "packet=stream_index,pts,dts,duration,flags:stream=index,width,height,time_base\
                    :stream_disposition=default:format=format_name";
     let options = ["-select_streams", "V", "-show_entries", entries, "-of", "json=compact=1"].map(OsString::from);
-    let output = ffmpeg::run("ffprobe", &[&options[..], &ffmpeg::input(path)].concat())?;
-    let listing = serde_json::from_reader(BufReader::new(output))
-        .map_err(|error| MediaError::Unreadable(format!("ffprobe's listing cannot be read: {error}")))?;
-    main_stream(listing).ok_or_else(|| MediaError::Unreadable("it has no video frames".into()))
+    let arguments = [&options[..], &ffmpeg::input(path)].concat();
+    let listing: Listing =
+        ffmpeg::run("ffprobe", &arguments, |output| serde_json::from_reader(BufReader::new(output)))?
+            .map_err(|error| MediaError::Unreadable(format!("ffprobe's listing cannot be read: {error}")))?;
+    listing.streams.iter().try_for_each(|stream| check_pixels(stream.width, stream.height))?;
+    match main_stream(listing) {
+        None => Err(MediaError::Unreadable("it has no video frames".into())),
+        Some(Stream { duration, .. }) if duration > MOST_HOURS * 3600.0 => {
+            Err(MediaError::TooLarge(format!("it lasts {:.1} hours, which is over {MOST_HOURS}", duration / 3600.0)))
+        }
+        Some(stream) => Ok(stream),
+    }
 }
 
 fn main_stream(listing: Listing) -> Option<Stream> {

@@ -8,7 +8,7 @@ use reelproof_media::{Clip, Cut, FrameCount, MediaError, Spacing, VideoFile};
 fn read_video(path: &Path, count: FrameCount, spacing: Spacing) -> Result<Clip, MediaError> {
     let video = VideoFile::open(path)?;
     let (chosen, timeline) = Cut::default().choose(&video.timeline, count, spacing)?;
-    Ok(Clip { frames: video.decode(&chosen)?, timeline: Some(timeline) })
+    Ok(Clip { frames: video.decode(&chosen, |frame| frame)?, timeline: Some(timeline) })
 }
 
 fn ffmpeg(folder: &Path, arguments: &str) -> Vec<u8> {

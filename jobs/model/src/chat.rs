@@ -12,7 +12,7 @@ use tokenizers::Tokenizer;
 use crate::files::read_optional_json;
 use crate::{ModelError, Result};
 
-/// The template is rendered once, around these stand-ins for the two turns.
+/// The template is rendered around these stand-ins for the turns.
 const QUESTION: &str = "\u{f8f0}";
 const REPLY: &str = "\u{f8f1}";
 
@@ -20,6 +20,15 @@ const REPLY: &str = "\u{f8f1}";
 pub enum Piece {
     Text(String),
     Special(u32),
+}
+
+/// A message before the question.
+#[derive(Clone, Copy)]
+pub struct Said<'a> {
+    pub role: &'a str,
+    pub text: &'a str,
+    /// Whether the media goes here, and not with the question.
+    pub shows_media: bool,
 }
 
 pub struct Chat {
@@ -101,9 +110,15 @@ impl Chat {
         json!({"role": role, "content": typed.map_or(text.into(), Value::from)})
     }
 
-    /// One user turn and the start of the reply.
-    pub fn question(&self, parts: Option<&[Value]>, text: &str) -> Result<Vec<Piece>> {
-        self.fill(&self.render(json!([Self::message("user", parts, QUESTION)]), true)?, QUESTION, text)
+    /// The messages so far, the user's turn, and the start of the reply.
+    pub fn question(&self, earlier: &[Said], parts: Option<&[Value]>, text: &str) -> Result<Vec<Piece>> {
+        let last = Said { role: "user", text, shows_media: !earlier.iter().any(|said| said.shows_media) };
+        let all = [earlier, &[last]].concat();
+        let message = |said: &Said| {
+            Self::message(said.role, parts.map(|parts| if said.shows_media { parts } else { &[] }), QUESTION)
+        };
+        let rendered = self.render(all.iter().map(message).collect(), true)?;
+        self.fill(&rendered, QUESTION, &Vec::from_iter(all.iter().map(|said| said.text)))
     }
 
     /// What the model should write after [`Self::question`] to say `text`, through its stop token.
@@ -114,16 +129,22 @@ impl Chat {
         let whole = self.render(json!([user, Self::message("assistant", parts, REPLY)]), false)?;
         let unusable =
             || ModelError::Invalid("the chat template doesn't continue its prompt and end with a stop token".into());
-        let mut tokens = self.encode(&self.fill(whole.strip_prefix(&start).ok_or_else(unusable)?, REPLY, text)?)?;
+        let mut tokens =
+            self.encode(&self.fill(whole.strip_prefix(&start).ok_or_else(unusable)?, REPLY, &[text])?)?;
         let stop = tokens.iter().position(|token| self.stops.contains(token)).ok_or_else(unusable)?;
         tokens.truncate(stop + 1);
         Ok(tokens)
     }
 
-    fn fill(&self, rendered: &str, stand_in: &str, text: &str) -> Result<Vec<Piece>> {
-        let dropped = || ModelError::Invalid("the model's chat template leaves out a message's text".into());
-        let (before, after) = rendered.split_once(stand_in).ok_or_else(dropped)?;
-        Ok([self.split_specials(before), vec![Piece::Text(text.into())], self.split_specials(after)].concat())
+    fn fill(&self, rendered: &str, stand_in: &str, texts: &[&str]) -> Result<Vec<Piece>> {
+        if rendered.matches(stand_in).count() != texts.len() {
+            return Err(ModelError::Invalid("the model's chat template leaves out or repeats a message's text".into()));
+        }
+        let mut texts = texts.iter().map(|&text| Piece::Text(text.into()));
+        Ok(rendered
+            .split(stand_in)
+            .flat_map(|around| self.split_specials(around).into_iter().chain(texts.next()))
+            .collect())
     }
 
     fn split_specials(&self, mut text: &str) -> Vec<Piece> {

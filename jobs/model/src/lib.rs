@@ -26,7 +26,7 @@ mod writer;
 pub use adapter::Adapter;
 pub use architecture::Architecture;
 pub use batch::{Batch, Fork};
-pub use chat::Chat;
+pub use chat::{Chat, Said};
 pub use error::{ModelError, Result};
 pub use files::TensorFiles;
 pub use footprint::{Footprint, Hardware, Pace, Sizes, Trained, Workload};

@@ -108,7 +108,7 @@ impl Model {
         Ok(Network { decoder: self.load_decoder()?, tower })
     }
 
-    /// For a clip that [`crate::Vision::resize`] has sized.
+    /// For a clip that has the size which [`crate::Vision::size`] gives.
     pub fn visual(&self, Clip { frames, timeline }: Clip) -> Result<Visual> {
         let grid = self.architecture.vision()?.tower().geometry.grid(&frames);
         Ok(Visual { layout: Layout { grid, timeline }, content: Content::Frames(Arc::new(frames)) })

@@ -2,7 +2,7 @@
 
 use crate::chat::Piece;
 use crate::network::decoder::Position;
-use crate::{Model, ModelError, Result, Visual};
+use crate::{Model, ModelError, Result, Said, Visual};
 
 pub struct Prompt {
     pub tokens: Vec<u32>,
@@ -17,8 +17,12 @@ pub struct Prompt {
 impl Model {
     /// One user turn, with the media before the text.
     pub fn prompt(&self, visual: Option<&Visual>, text: &str) -> Result<Prompt> {
+        self.prompt_after(&[], visual, text)
+    }
+
+    pub fn prompt_after(&self, earlier: &[Said], visual: Option<&Visual>, text: &str) -> Result<Prompt> {
         let Some(visual) = visual else {
-            let pieces = self.chat.question(self.architecture.sees().then_some(&[]), text)?;
+            let pieces = self.chat.question(earlier, self.architecture.sees().then_some(&[]), text)?;
             return Ok(Prompt {
                 tokens: self.chat.encode(&pieces)?,
                 media_end: 0,
@@ -27,7 +31,7 @@ impl Model {
             });
         };
         let (vision, layout) = (self.architecture.vision()?, &visual.layout);
-        let mut pieces = self.chat.question(Some(&[vision.content_part(layout)]), text)?;
+        let mut pieces = self.chat.question(earlier, Some(&[vision.content_part(layout)]), text)?;
         let placeholder = self.chat.special(vision.placeholder(layout))?;
         let dropped = || ModelError::Invalid("the model's chat template leaves out the media".into());
         let place = pieces.iter().position(|piece| *piece == Piece::Special(placeholder)).ok_or_else(dropped)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use candle_core::Tensor;
-use reelproof_media::{Clip, Frame, Spacing, Timeline};
+use reelproof_media::{Frame, Spacing, Timeline};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -55,8 +55,10 @@ pub trait Vision: Send + Sync {
     /// Which of a video's frames the family was trained to see.
     fn spacing(&self) -> Spacing;
 
-    /// Gives the frames one size, a whole number of tokens each way.
-    fn resize(&self, clip: &Clip, budget: PixelBudget) -> Result<Clip>;
+    /// The width and height, each a whole number of tokens, for a video of this many frames or for an image.
+    fn size(&self, first: &Frame, frames: Option<usize>, budget: PixelBudget) -> Result<(u32, u32)>;
+
+    fn resize_frame(&self, frame: &Frame, size: (u32, u32)) -> Frame;
 
     /// The most tokens in one slice of a video of this many frames, or of an image.
     fn most_tokens(&self, frames: Option<usize>, budget: PixelBudget) -> usize;

@@ -57,6 +57,9 @@ impl Prompts {
             PromptStyle::Dpl => Template::Dpl,
         };
         let mut variables = asking(row);
+        if let (Some(dialogue), PromptStyle::Plain) = (&row.dialogue, style) {
+            (variables["question"], variables["options"]) = (json!(dialogue.prompt), json!([]));
+        }
         variables["duration"] = json!(duration.map(|seconds| (seconds * 10.0).round() / 10.0));
         self.render(template, variables)
     }
@@ -101,6 +104,10 @@ fn asking(row: &Row) -> Value {
 }
 
 pub fn target_text(row: &Row, style: PromptStyle) -> String {
+    if let Some(reply) = row.dialogue.as_ref().and_then(|own| own.reply.clone()).filter(|_| style == PromptStyle::Plain)
+    {
+        return reply;
+    }
     let spans: Vec<_> = row.spans.iter().map(|[start, end]| format!("({start}, {end})")).collect();
     let glue = (row.problem == Problem::GroundedChoice).then(|| format!("<glue>[{}]</glue>", spans.join(", ")));
     let answer = match &row.reasoning {

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use aws_sdk_s3::config::Credentials;
-use reelproof_spec::{Common, Hub, Reason, Reference, Result, SecretRef, Source, Storage, Url, excerpt};
+use reelproof_spec::{Common, Hub, HubAddress, Reason, Reference, Result, SecretRef, Source, Storage, Url, excerpt};
 
-use crate::hub::{Address, Repository, Server};
+use crate::hub::{Repository, Server};
 use crate::{Place, local, s3};
 
 /// Where a `secretRef`'s keys are.
@@ -101,7 +101,7 @@ impl Access {
             }
             Some(("hf", rest)) => {
                 let address =
-                    Address::parse(rest).ok_or_else(|| invalid("hf://[datasets/]OWNER/NAME[@REVISION][/PATH]"))?;
+                    HubAddress::parse(rest).ok_or_else(|| invalid("hf://[datasets/]OWNER/NAME[@REVISION][/PATH]"))?;
                 Ok(Place::new(Arc::new(Repository::open(self.hub_server()?, &address)?), address.path))
             }
             Some(_) => Err(invalid("a path, or start it with hf:// or s3://")),

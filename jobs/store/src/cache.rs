@@ -2,14 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use crate::Shelf;
+use reelproof_spec::{Reason, Result, excerpt};
+
 use crate::access::{user_cache, variable};
+use crate::{LocalFile, Shelf};
 
 const DEFAULT_BYTES: u64 = 4 << 30;
+const MEDIA_SIZE_VARIABLE: &str = "REELPROOF_MEDIA_CACHE_MIB";
 
 #[derive(Clone)]
 pub struct Cache {
@@ -26,6 +30,10 @@ fn checked(mut bytes: Vec<u8>) -> Option<Vec<u8>> {
     (blake3::hash(&bytes) == hash[..]).then_some(bytes)
 }
 
+fn root() -> PathBuf {
+    variable("REELPROOF_CACHE").map_or_else(|| user_cache().join("reelproof"), PathBuf::from)
+}
+
 impl Cache {
     pub fn new(folder: PathBuf, most_bytes: u64) -> Self {
         Self { folder, most_bytes, room: Arc::default(), shelf: None }
@@ -38,8 +46,37 @@ impl Cache {
 
     /// In `REELPROOF_CACHE`, or else in the user's cache folder.
     pub fn of_user() -> Self {
-        let root = variable("REELPROOF_CACHE").map_or_else(|| user_cache().join("reelproof"), PathBuf::from);
-        Self::new(root.join("features"), DEFAULT_BYTES)
+        Self::new(root().join("features"), DEFAULT_BYTES)
+    }
+
+    /// Beside that, for media that had to be downloaded or unpacked.
+    pub fn of_media() -> Result<Self> {
+        let bytes = |text: String| {
+            let problem = format!("{MEDIA_SIZE_VARIABLE} is {}; set it to a whole number", excerpt(&text));
+            text.parse::<u32>().map(|mib| u64::from(mib) << 20).map_err(|_| Reason::InvalidSpec.because(problem))
+        };
+        Ok(Self::new(root().join("media"), variable(MEDIA_SIZE_VARIABLE).map_or(Ok(DEFAULT_BYTES), bytes)?))
+    }
+
+    /// An entry that [`Self::keep`] made, if it is whole.
+    pub(crate) fn hold(&self, key: &str, size: u64) -> Option<LocalFile> {
+        let file = File::open(self.folder.join(key)).ok()?;
+        let _ = file.set_modified(SystemTime::now());
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        (fs::metadata(&path).ok()?.len() == size).then(|| LocalFile::Held(path.into(), file))
+    }
+
+    pub(crate) fn keep(&self, key: &str, file: &Path) {
+        let (path, size) = (self.folder.join(key), file.metadata().map_or(u64::MAX, |file| file.len()));
+        let copy = |_| {
+            let draft = crate::local::draft_of(&path)?;
+            fs::copy(file, &draft).and_then(|_| draft.persist(&path).map(drop).map_err(io::Error::from))
+        };
+        if size <= self.most_bytes / 2
+            && let Err(error) = fs::hard_link(file, &path).or_else(copy).and_then(|()| self.count(size))
+        {
+            tracing::debug!("cannot write to the cache in {}: {error}", self.folder.display());
+        }
     }
 
     /// Brings the entry from the shelf if it is only there.
@@ -75,8 +112,12 @@ impl Cache {
         draft.write_all(bytes)?;
         draft.write_all(blake3::hash(bytes).as_bytes())?;
         draft.persist(path)?;
+        self.count((bytes.len() + blake3::OUT_LEN) as u64)
+    }
+
+    fn count(&self, added: u64) -> io::Result<()> {
         let mut room = self.room.lock().unwrap_or_else(PoisonError::into_inner);
-        *room = room.checked_sub((bytes.len() + blake3::OUT_LEN) as u64).map_or_else(|| self.trim(), Ok)?;
+        *room = room.checked_sub(added).map_or_else(|| self.trim(), Ok)?;
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ExponentialBuilder};
-use reelproof_spec::{Reason, Result};
+use reelproof_spec::{HubAddress, Reason, Result};
 use reqwest::StatusCode;
 use reqwest::blocking::{Client, Response};
 use serde::Deserialize;
@@ -19,38 +19,6 @@ pub struct Server {
     pub endpoint: String,
     pub token: Option<String>,
     pub cache: PathBuf,
-}
-
-/// The parts of `OWNER/NAME[@REVISION][/PATH]`, with `datasets/` before it for a data set.
-#[derive(Debug, PartialEq)]
-pub struct Address<'a> {
-    dataset: bool,
-    owner: &'a str,
-    name: &'a str,
-    revision: &'a str,
-    pub path: &'a str,
-}
-
-impl<'a> Address<'a> {
-    pub fn parse(text: &'a str) -> Option<Self> {
-        let (dataset, text) = text.strip_prefix("datasets/").map_or((false, text), |rest| (true, rest));
-        let (owner, rest) = text.split_once('/')?;
-        let (repository, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let (name, revision) = repository.split_once('@').unwrap_or((repository, "main"));
-        let plain = |part: &str| {
-            !part.is_empty()
-                && !part.starts_with('.')
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        };
-        let inside = path.split('/').all(|part| part != "..") && !path.starts_with('/');
-        ([owner, name, revision].into_iter().all(plain) && inside).then_some(Self {
-            dataset,
-            owner,
-            name,
-            revision,
-            path,
-        })
-    }
 }
 
 #[derive(Deserialize)]
@@ -79,8 +47,8 @@ fn is_commit(revision: &str) -> bool {
 }
 
 impl Repository {
-    pub fn open(server: Server, address: &Address) -> Result<Self> {
-        let Address { dataset, owner, name, revision, .. } = *address;
+    pub fn open(server: Server, address: &HubAddress) -> Result<Self> {
+        let HubAddress { dataset, owner, name, revision, .. } = *address;
         let client =
             Client::builder().connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(300)).build();
         let mut repository = Self {
@@ -199,7 +167,7 @@ impl Backend for Repository {
 
     /// A commit's files never change, so the commit is their whole stamp.
     fn stat(&self, key: &str) -> Result<Option<Stamp>> {
-        Ok(self.files()?.contains(key).then(|| Stamp { size: 0, version: self.commit.clone() }))
+        Ok(self.files()?.contains(key).then(|| Stamp::new(0, self.commit.clone())))
     }
 
     fn list(&self, key: &str) -> Result<Vec<String>> {
@@ -220,20 +188,5 @@ impl Backend for Repository {
             self.get(&format!("{}/resolve/{}", self.route(), self.commit), key, 4, save)?;
         }
         Ok(LocalFile::Lasting(path))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Address;
-
-    #[test]
-    fn addresses_are_split_and_never_leave_the_cache() {
-        let expected = Address { dataset: true, owner: "o", name: "n.1", revision: "v2", path: "a/b c.json" };
-        assert_eq!(Address::parse("datasets/o/n.1@v2/a/b c.json"), Some(expected));
-        assert_eq!(Address::parse("o/n").map(|address| address.revision), Some("main"));
-        for bad in ["n", "o/", "../n", "o/n@..", "o/n/../x", "o/n//etc", "o/n?x"] {
-            assert_eq!(Address::parse(bad), None, "{bad}");
-        }
     }
 }

@@ -62,9 +62,12 @@ impl Backend for Local {
     }
 
     fn stat(&self, key: &str) -> Result<Option<Stamp>> {
-        let stamp =
-            |file: fs::Metadata| Stamp { size: file.len(), version: format!("{}.{}", file.mtime(), file.mtime_nsec()) };
-        Ok(optional(key, fs::metadata(key))?.filter(fs::Metadata::is_file).map(stamp))
+        let stamp = |file: fs::Metadata| Stamp::new(file.len(), format!("{}.{}", file.mtime(), file.mtime_nsec()));
+        match fs::metadata(key) {
+            // The path may lead into an archive.
+            Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(None),
+            other => Ok(optional(key, other)?.filter(fs::Metadata::is_file).map(stamp)),
+        }
     }
 
     fn list(&self, key: &str) -> Result<Vec<String>> {

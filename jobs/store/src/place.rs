@@ -1,5 +1,8 @@
 //! A file or folder in any store.
 
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,12 +11,24 @@ use reelproof_spec::{Failure, Reason, Result};
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
+use crate::member::Member;
+use crate::{Cache, digest};
+
 /// Tells one state of a file from another without reading it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
     /// An ETag, a modification time or a commit.
     pub version: String,
+    /// For a file inside an archive, whose version is the archive's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) member: Option<Box<Member>>,
+}
+
+impl Stamp {
+    pub fn new(size: u64, version: String) -> Self {
+        Self { size, version, member: None }
+    }
 }
 
 /// A file somewhere below a folder.
@@ -28,6 +43,8 @@ pub struct Listed {
 pub enum LocalFile {
     Lasting(PathBuf),
     Temporary(TempPath),
+    /// A cache's entry, by the path of its descriptor, which outlasts the entry.
+    Held(PathBuf, File),
 }
 
 impl LocalFile {
@@ -36,11 +53,13 @@ impl LocalFile {
         match self {
             Self::Lasting(path) => std::os::unix::fs::symlink(path, name),
             Self::Temporary(path) => path.persist(name).map_err(|failed| failed.error),
+            Self::Held(_, mut file) => std::io::copy(&mut file, &mut File::create(name)?).map(drop),
         }
     }
+
     pub fn path(&self) -> &Path {
         match self {
-            Self::Lasting(path) => path,
+            Self::Lasting(path) | Self::Held(path, _) => path,
             Self::Temporary(path) => path,
         }
     }
@@ -52,6 +71,17 @@ pub trait Backend: Send + Sync {
     /// The names of the files and folders directly inside.
     fn list(&self, key: &str) -> Result<Vec<String>>;
     fn fetch(&self, key: &str, expected: Option<&Stamp>) -> Result<LocalFile>;
+
+    /// The defaults of these two suit a store whose fetched files last.
+    fn length(&self, key: &str, stamp: &Stamp) -> Result<u64> {
+        Ok(self.fetch(key, Some(stamp))?.path().metadata()?.len())
+    }
+
+    fn read_range(&self, key: &str, stamp: &Stamp, range: Range<u64>) -> Result<Vec<u8>> {
+        let (file, mut bytes) = (self.fetch(key, Some(stamp))?, vec![0; (range.end - range.start) as usize]);
+        let read = File::open(file.path()).and_then(|file| file.read_exact_at(&mut bytes, range.start));
+        read.map(|()| bytes).map_err(|error| crate::local::failure(&self.uri(key), error))
+    }
 
     fn walk(&self, key: &str) -> Result<Vec<Listed>> {
         Err(read_only(self.uri(key)))
@@ -92,22 +122,32 @@ pub fn changed(uri: String) -> Failure {
 
 #[derive(Clone)]
 pub struct Place {
-    backend: Arc<dyn Backend>,
-    key: String,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) key: String,
+    cache: Option<Arc<Cache>>,
 }
 
 impl Place {
     pub(crate) fn new(backend: Arc<dyn Backend>, key: &str) -> Self {
-        Self { backend, key: key.to_owned() }
+        Self { backend, key: key.to_owned(), cache: None }
+    }
+
+    pub(crate) fn at(&self, key: String) -> Self {
+        Self { backend: self.backend.clone(), key, cache: self.cache.clone() }
+    }
+
+    /// What is downloaded or unpacked from here, by its stamp, is kept for the next time.
+    pub fn cached_in(self, cache: Cache) -> Self {
+        Self { cache: Some(cache.into()), ..self }
     }
 
     pub fn join(&self, name: &str) -> Self {
         let separator = if self.key.is_empty() || self.key.ends_with('/') { "" } else { "/" };
-        Self::new(self.backend.clone(), &format!("{}{separator}{name}", self.key))
+        self.at(format!("{}{separator}{name}", self.key))
     }
 
     pub fn parent(&self) -> Self {
-        Self::new(self.backend.clone(), &self.key[..self.key.rfind('/').map_or(0, |slash| slash + 1)])
+        self.at(self.key[..self.key.rfind('/').map_or(0, |slash| slash + 1)].into())
     }
 
     /// A reference that opens this place again. A hub's names its commit.
@@ -142,7 +182,20 @@ impl Place {
 
     /// Fails as `InputChanged` if the file no longer has the expected stamp.
     pub fn fetch(&self, expected: Option<&Stamp>) -> Result<LocalFile> {
-        self.backend.fetch(&self.key, expected).map_err(|failure| match (failure.reason, expected) {
+        let entry = self.cache.as_ref().zip(expected);
+        let entry =
+            entry.map(|(cache, stamp)| (cache, digest(serde_json::json!([self.uri(), stamp]).to_string()), stamp));
+        if let Some(file) = entry.as_ref().and_then(|(cache, key, stamp)| cache.hold(key, stamp.size)) {
+            return Ok(file);
+        }
+        let fetched = match expected.and_then(|stamp| Some((stamp, stamp.member.as_ref()?))) {
+            Some((stamp, member)) => member.unpack(self, stamp),
+            None => self.backend.fetch(&self.key, expected),
+        };
+        if let (Ok(LocalFile::Temporary(path)), Some((cache, key, _))) = (&fetched, entry) {
+            cache.keep(&key, path);
+        }
+        fetched.map_err(|failure| match (failure.reason, expected) {
             (Reason::InputNotFound, Some(_)) => changed(self.uri()),
             _ => failure,
         })

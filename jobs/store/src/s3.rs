@@ -1,5 +1,6 @@
 //! One S3 bucket, behind blocking calls.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
@@ -158,10 +159,7 @@ impl Backend for Bucket {
             return Ok(None);
         }
         self.patiently(async || match self.client.head_object().bucket(&self.name).key(key).send().await {
-            Ok(head) => Ok(Some(Stamp {
-                size: head.content_length.unwrap_or(0) as u64,
-                version: head.e_tag.unwrap_or_default(),
-            })),
+            Ok(head) => Ok(Some(Stamp::new(head.content_length.unwrap_or(0) as u64, head.e_tag.unwrap_or_default()))),
             Err(error) if status(&error) == Some(404) => Ok(None),
             Err(error) => Err(self.failure(key, error)),
         })
@@ -205,6 +203,23 @@ impl Backend for Bucket {
             let file = tempfile::NamedTempFile::new()?;
             self.download(key, expected.map(|stamp| stamp.version.clone()), file.as_file()).await?;
             Ok(LocalFile::Temporary(file.into_temp_path()))
+        })
+    }
+
+    fn length(&self, _: &str, stamp: &Stamp) -> Result<u64> {
+        Ok(stamp.size)
+    }
+
+    fn read_range(&self, key: &str, stamp: &Stamp, Range { start, end }: Range<u64>) -> Result<Vec<u8>> {
+        self.patiently(async || {
+            let request = self.client.get_object().bucket(&self.name).key(key).if_match(&stamp.version);
+            let reply = request.range(format!("bytes={start}-{}", end - 1)).send().await;
+            let bytes = reply.map_err(|error| self.failure(key, error))?.body.collect().await;
+            let bytes = bytes.map_err(|error| self.unavailable(key, &error))?.to_vec();
+            match bytes.len() as u64 == end - start {
+                true => Ok(bytes),
+                false => Err(self.unavailable(key, &std::io::Error::from(std::io::ErrorKind::UnexpectedEof))),
+            }
         })
     }
 

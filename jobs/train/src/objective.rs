@@ -1,10 +1,13 @@
-use reelproof_model::Policy;
+use reelproof_model::{ModelError, Policy};
 use reelproof_spec::{Metrics, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Rows;
+use crate::{Rows, Turn};
+
+/// A metric's name, and one row's part in its numerator and in its denominator.
+pub type Measure = (String, f64, f64);
 
 /// What differs between kinds of training. It knows nothing of ranks: each runs some of a batch's rows.
 pub trait Objective {
@@ -22,8 +25,11 @@ pub trait Objective {
     /// Has `rows` learn from each of its turns, in order.
     fn run(&mut self, policy: &Policy, rows: &mut Rows<Self::Outcome>) -> Result<()>;
 
-    /// Sees the outcomes of all ranks before an update.
-    fn end(&mut self, outcomes: &[Self::Outcome]) -> Result<Totals>;
+    /// Sees the outcomes of all ranks before an update. The batch has more `rows` if some were unusable.
+    fn end(&mut self, outcomes: &[Self::Outcome], rows: usize) -> Result<Totals>;
+
+    /// Measures the policy on a held-out row.
+    fn assess(&self, policy: &Policy, turn: &Turn) -> Result<Vec<Measure>, ModelError>;
 }
 
 pub struct Totals {

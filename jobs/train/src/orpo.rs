@@ -2,9 +2,9 @@
 
 use reelproof_model::{Model, ModelError, Policy, Sink, Softmax, TrainingPass};
 use reelproof_scoring::target_text;
-use reelproof_spec::{Reason, Result};
+use reelproof_spec::Result;
 
-use crate::{Objective, Rows, Totals};
+use crate::{Measure, Objective, Rows, Totals, Turn};
 
 /// Certainty has infinite odds.
 const HIGHEST_LOG_PROB: f64 = -1e-6;
@@ -36,8 +36,7 @@ pub fn add_pair_gradient(
 ) -> Result<(f64, [f64; 2]), ModelError> {
     let (mut loss, mut means) = (0.0, [0.0; 2]);
     let slopes = |log_probs: &[&[f32]]| {
-        means =
-            [0, 1].map(|side| log_probs[side].iter().copied().map(f64::from).sum::<f64>() / replies[side].len() as f64);
+        means = [0, 1].map(|side| mean(log_probs[side]));
         let (value, slopes) = pair_loss(means, lambda);
         loss = weight * value;
         let spread = |(reply, slope): (&&[u32], f64)| vec![(weight * slope / reply.len() as f64) as f32; reply.len()];
@@ -45,6 +44,19 @@ pub fn add_pair_gradient(
     };
     pass.backward_in([&replies[..]].into_iter(), Softmax::PLAIN, slopes, sink)?;
     Ok((if means.iter().all(|mean| mean.is_finite()) { loss } else { f64::NAN }, means))
+}
+
+fn mean(log_probs: &[f32]) -> f64 {
+    log_probs.iter().copied().map(f64::from).sum::<f64>() / log_probs.len() as f64
+}
+
+impl OrpoObjective<'_> {
+    fn replies(&self, Turn { example, style, .. }: &Turn) -> Result<[Vec<u32>; 2], ModelError> {
+        let worse =
+            example.row.with_rejected_reply().ok_or_else(|| ModelError::Unfit("it has no `rejected`".into()))?;
+        let [chosen, rejected] = [&example.row, &worse].map(|row| self.model.reply(&target_text(row, *style)));
+        Ok([chosen?, rejected?])
+    }
 }
 
 impl Objective for OrpoObjective<'_> {
@@ -55,14 +67,11 @@ impl Objective for OrpoObjective<'_> {
     fn run(&mut self, policy: &Policy, rows: &mut Rows<[f64; 2]>) -> Result<()> {
         let weight = 1.0 / rows.batch.len() as f64;
         while let Some(turn) = rows.next_turn()? {
-            let row = &turn.example.row;
-            let worse =
-                row.with_rejected_reply().ok_or_else(|| Reason::InvalidData.because("a row has no `rejected`"))?;
             rows.learn(&turn, |sink| {
-                let [chosen, rejected] = [row, &worse].map(|row| self.model.reply(&target_text(row, turn.style)));
+                let [chosen, rejected] = self.replies(&turn)?;
                 add_pair_gradient(
                     policy.training_pass(&turn.prompt)?,
-                    [&chosen?, &rejected?],
+                    [&chosen, &rejected],
                     (self.lambda, weight),
                     sink,
                 )
@@ -71,14 +80,24 @@ impl Objective for OrpoObjective<'_> {
         Ok(())
     }
 
-    fn end(&mut self, pairs: &[[f64; 2]]) -> Result<Totals> {
+    fn end(&mut self, pairs: &[[f64; 2]], rows: usize) -> Result<Totals> {
         let mean = |of: fn(&[f64; 2]) -> f64| pairs.iter().map(of).sum::<f64>() / pairs.len() as f64;
-        Ok(Totals::of([
+        let totals = Totals::of([
             ("nll", mean(|[chosen, _]| -chosen)),
             ("margin", mean(|[chosen, rejected]| chosen - rejected)),
             ("logOddsRatio", mean(|&[chosen, rejected]| log_odds(chosen) - log_odds(rejected))),
             ("pairAccuracy", mean(|[chosen, rejected]| f64::from(chosen > rejected))),
-        ]))
+        ]);
+        Ok(Totals { scale: rows as f64 / pairs.len() as f64, ..totals })
+    }
+
+    fn assess(&self, policy: &Policy, turn: &Turn) -> Result<Vec<Measure>, ModelError> {
+        let [chosen, rejected] = self.replies(turn)?;
+        let log_probs = policy.log_probs(&turn.prompt, &[&chosen, &rejected], Softmax::PLAIN)?;
+        let means = [0, 1].map(|side| mean(&log_probs[side]));
+        let measures =
+            [("heldOutLoss", pair_loss(means, self.lambda).0), ("heldOutPairAccuracy", f64::from(means[0] > means[1]))];
+        Ok(measures.map(|(name, value)| (name.into(), value, 1.0)).into())
     }
 }
 

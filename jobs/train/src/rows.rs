@@ -2,57 +2,58 @@
 
 use candle_core::Tensor;
 use reelproof_feed::{Clips, Example, check_stop, model_failure};
-use reelproof_model::{Adapter, Gradients, Model, Prompt, Sink, Visual};
-use reelproof_scoring::Prompts;
-use reelproof_spec::{PromptStyle, Reason, Result, Work};
+use reelproof_model::{Adapter, Gradients, Sink};
+use reelproof_spec::{Reason, Result, Work};
+use serde::{Deserialize, Serialize};
 
-use crate::prompt_style;
+use crate::Turn;
 use crate::reducer::Reducer;
+use crate::turn::Prompter;
 
-pub struct Turn<'a> {
-    pub example: &'a Example,
-    pub style: PromptStyle,
-    pub prompt: Prompt,
-    /// Of the row's clip, if it is a video.
-    pub duration: Option<f64>,
-    /// Among the rows of all ranks.
-    pub index: usize,
+#[derive(Serialize, Deserialize)]
+pub(crate) enum RowResult<T> {
+    /// With its share of the loss.
+    Learned(f64, T),
+    NotFinite,
+    /// With the cause.
+    Unusable(String),
 }
 
-/// A row's index in its batch, with its share of the loss and its outcome unless they aren't finite.
-pub(crate) type RowResult<T> = (usize, Option<(f64, T)>);
-
-/// The rows' results, and this rank's share of the whole batch's gradient.
-pub(crate) type Finished<T> = (Vec<RowResult<T>>, Vec<Tensor>);
+/// The rows' results, each with its index in the batch, and this rank's share of the whole batch's gradient.
+pub(crate) type Finished<T> = (Vec<(usize, RowResult<T>)>, Vec<Tensor>);
 
 pub struct Rows<'a, 'c, T> {
     /// Of all ranks.
-    pub batch: &'a [&'a Example],
+    pub batch: &'a [Example],
     pub step: u64,
     /// Within the step, from 0.
     pub update: u32,
     pub work: &'a Work,
-    pub(crate) model: &'a Model,
-    pub(crate) prompts: &'a Prompts,
+    pub(crate) prompter: Prompter<'a>,
     pub(crate) clips: &'a mut Clips<'c>,
     pub(crate) own: std::iter::StepBy<std::ops::Range<usize>>,
     pub(crate) reducer: Reducer<'a>,
     /// An adapter's gradient is small, so it is summed here and reduced once.
     pub(crate) of_adapter: Option<(&'a Adapter, Gradients)>,
-    pub(crate) results: Vec<RowResult<T>>,
+    pub(crate) results: Vec<(usize, RowResult<T>)>,
     pub(crate) stop: &'a std::sync::atomic::AtomicBool,
 }
 
 impl<'a, T> Rows<'a, '_, T> {
+    /// Passes over rows that are unusable.
     pub fn next_turn(&mut self) -> Result<Option<Turn<'a>>> {
-        let Some(index) = self.own.next() else { return Ok(None) };
-        self.check_stop()?;
-        let (example, style) = (self.batch[index], prompt_style(self.work, self.batch[index]));
-        let visual = self.clips.next_visual().map_err(|failure| failure.at(example.place()))?;
-        let duration = visual.as_ref().and_then(Visual::duration);
-        let text = self.prompts.question(&example.row, style, duration)?;
-        let prompt = self.model.prompt(visual.as_ref(), &text).map_err(|error| example.failure(error))?;
-        Ok(Some(Turn { example, style, prompt, duration, index }))
+        while let Some(index) = self.own.next() {
+            self.check_stop()?;
+            match self.prompter.turn(&self.batch[index], index, self.clips) {
+                Err(failure) if failure.reason == Reason::InvalidData => self.leave_out(index, failure.message),
+                other => return other.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn leave_out(&mut self, index: usize, cause: String) {
+        self.results.push((index, RowResult::Unusable(cause)));
     }
 
     /// A step may take longer than the grace period, so it is given up, unless it has begun to change the weights.
@@ -77,8 +78,14 @@ impl<'a, T> Rows<'a, '_, T> {
             None => &mut self.reducer,
         };
         let result = match run(sink).map_err(|error| turn.example.failure(error)) {
-            Err(failure) if failure.reason == Reason::NotFinite => None,
-            other => Some(other?).filter(|(loss, _)| loss.is_finite()),
+            // A reply that doesn't fit is found before any gradient is.
+            Err(failure) if failure.reason == Reason::InvalidData => {
+                self.leave_out(turn.index, failure.message);
+                return Ok(());
+            }
+            Err(failure) if failure.reason != Reason::NotFinite => return Err(failure),
+            Ok((loss, outcome)) if loss.is_finite() => RowResult::Learned(loss, outcome),
+            _ => RowResult::NotFinite,
         };
         self.results.push((turn.index, result));
         if self.of_adapter.is_none() { self.reducer.end_round() } else { Ok(()) }
@@ -91,7 +98,10 @@ impl<'a, T> Rows<'a, '_, T> {
                 let gradients = adapter.gradients(sum).map_err(model_failure)?;
                 gradients.iter().try_for_each(|gradient| self.reducer.reduce_next(gradient))?;
             }
-            None => (self.results.len()..rounds).try_for_each(|_| self.reducer.end_round())?,
+            None => {
+                let ended = self.results.iter().filter(|(_, result)| !matches!(result, RowResult::Unusable(_))).count();
+                (ended..rounds).try_for_each(|_| self.reducer.end_round())?;
+            }
         }
         Ok((self.results, self.reducer.into_shares()?))
     }

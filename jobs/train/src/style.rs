@@ -8,6 +8,7 @@ pub fn prompt_style(work: &Work, Example { row, entry, .. }: &Example) -> Prompt
     chosen.unwrap_or(match work {
         Work::Grpo(grpo) if grpo.rewards.read_units() => PromptStyle::Dpl,
         Work::Grpo(_) => PromptStyle::Cot,
+        _ if row.dialogue.as_ref().is_some_and(|own| own.reply.is_some()) => PromptStyle::Plain,
         _ => match &row.reasoning {
             Some(reasoning) if !reelproof_scoring::Perception::of(reasoning, f64::MAX).units.is_empty() => {
                 PromptStyle::Dpl

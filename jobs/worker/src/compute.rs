@@ -12,6 +12,7 @@ use reelproof_store::{Cache, Checkpoints};
 use reelproof_team::Team;
 use reelproof_train::{GrpoObjective, Job, Objective, OrpoObjective, Saving, SftObjective};
 
+use crate::data::Data;
 use crate::memory::{Capacity, MemoryPlan, Models};
 use crate::pins::Pins;
 use crate::ranks::Placement;
@@ -46,17 +47,19 @@ struct Rank<'a> {
 
 impl Shared<'_> {
     fn fetch(&self) -> Result<Fetched> {
-        let (Stage { spec, access, .. }, mut examples, mut roots) = (&self.stage, Vec::new(), Vec::new());
-        for (entry, pin) in self.pins.data.iter().enumerate() {
-            let mut own = pin.read(access, spec, entry)?;
-            own.iter_mut().flat_map(|example| &mut example.row.notes.root).for_each(|root| *root += roots.len());
-            examples.extend(own);
-            roots.extend(pin.roots.iter().cloned());
-        }
+        let Stage { spec, access, .. } = &self.stage;
+        let Data { examples, held_out, roots } = Data::read(access, spec, &self.pins.data)?;
         let (storage, prompts) = (self.stage.mirrors(), Prompts::new(spec.common.templates.as_ref())?);
         let model = self.pins.model.as_ref().map(|pin| pin.fetch_through(access, storage, &[])).transpose()?;
         Ok(Fetched {
-            inputs: Inputs { common: spec.common.clone(), prompts, examples, roots, cache: self.cache.clone() },
+            inputs: Inputs {
+                common: spec.common.clone(),
+                prompts,
+                examples,
+                held_out,
+                roots,
+                cache: self.cache.clone(),
+            },
             consulted: self.pins.consultants.fetch(spec, access, storage, model.as_ref())?,
             model,
         })
@@ -122,7 +125,7 @@ impl Shared<'_> {
             plan.has_room_to_save(Capacity::of_host(&spec.common, stage.in_pod()), self.placement.gpus.max(1));
         let rank = Rank { stage, pins, inputs, model, start, team, saves_in_memory };
         match &spec.work {
-            Work::Sft(training) => rank.train(training, SftObjective(&start.model), tracker),
+            Work::Sft(training) => rank.train(training, SftObjective::new(&start.model), tracker),
             Work::Orpo(orpo) => {
                 rank.train(&orpo.training, OrpoObjective { model: &start.model, lambda: orpo.lambda }, tracker)
             }

@@ -1,5 +1,6 @@
 //! Runs one job spec to its result, in two stages: a cheap one that pins and checks the inputs, and the work itself.
 
+mod census;
 mod check;
 mod checkpoint;
 mod claims;
@@ -11,6 +12,8 @@ mod export;
 mod fitness;
 mod gc;
 mod lineage;
+mod media_search;
+mod media_table;
 mod memory;
 mod models;
 mod pins;
@@ -21,7 +24,7 @@ mod server;
 mod sizes;
 mod stages;
 
-pub use check::{Checked, check};
+pub use check::{CheckSettings, Checked, check};
 pub use evaluation::{read_evaluation, read_lines};
 pub use export::export_model;
 pub use gc::{Cleanup, Findings};

@@ -4,7 +4,7 @@ use reelproof_model::Sizes;
 use reelproof_spec::{
     Consultant, CustomReward, Eval, JobSpec, Reference, Result, Role, Server, Source, Template, Url, Work, to_json,
 };
-use reelproof_store::{Place, digest, parse_stored};
+use reelproof_store::{Place, digest, digest_json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -53,24 +53,25 @@ impl Pins {
     }
 
     /// What they are loaded by.
-    pub fn name(&self) -> String {
-        digest(json!(self).to_string())
+    pub fn name(&self) -> Result<String> {
+        Ok(digest_json(self)?)
     }
 
-    pub fn store(&self, storage: &Place) -> Result<()> {
-        place(storage, &self.name()).create(json!(self).to_string().as_bytes()).map(drop)
+    pub fn store(&self, storage: &Place, name: &str) -> Result<()> {
+        place(storage, name).write_large_document(self)
     }
 
     pub fn load(storage: &Place, name: &str) -> Result<Self> {
-        let place = place(storage, name);
-        parse_stored(&place.uri(), &place.read(None)?, VERSION)
+        let pins: Self = place(storage, name).read_large_document(VERSION)?;
+        let data = pins.data.into_iter().map(DataPin::identified).collect::<Result<_>>()?;
+        Ok(Self { data, ..pins })
     }
 
     /// All that determines the result, with inputs known by their content. Where and how it runs stays out.
     pub fn recipe(&self, spec: &JobSpec) -> Value {
         let mut work = spec.work.clone();
         if let Some(training) = work.training_mut() {
-            training.tuning.lora = training.tuning.lora();
+            (training.tuning.lora, training.max_skipped_percent) = (training.tuning.lora(), None);
         }
         // URLs are kept as hashes: the recipe is stored with the output, and a URL may hold a password.
         let mut loss = None;
@@ -88,7 +89,9 @@ impl Pins {
         }
         let (sources, seats) = work.inputs_mut();
         for (source, pin) in sources.into_iter().zip(&self.data) {
-            *source = Source { uri: Reference(pin.id()), limit: source.limit, ..Source::default() };
+            let Source { limit, hold_out, columns, delimiter, .. } = std::mem::take(source);
+            *source =
+                Source { uri: Reference(pin.id.clone()), limit, hold_out, columns, delimiter, ..Source::default() };
         }
         seats.into_iter().flat_map(|(_, set)| set).for_each(|consultant| *consultant = Consultant::default());
         let consulted = |(role, consultant): (Role, Consultant)| {
@@ -125,5 +128,25 @@ impl Pins {
 
     pub fn key(&self, spec: &JobSpec) -> String {
         digest(self.recipe(spec).to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reelproof_spec::{Common, Order};
+    use reelproof_store::{Access, Secrets};
+
+    use super::Pins;
+
+    /// A job that runs through an upgrade finds its checkpoints by its key.
+    #[test]
+    fn a_release_s_pins_lead_to_the_same_key() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/released/0.1.0");
+        let folder = Access::new(&Common::default(), Secrets::Environment).open(&folder.into()).unwrap();
+        let order: Order = serde_json::from_slice(&folder.join("order.json").read(None).unwrap()).unwrap();
+        assert_eq!(
+            Pins::load(&folder, &order.pins.unwrap()).unwrap().key(&order.spec),
+            "d5df9f8d3d540ff4918bddcf8cbe4952"
+        );
     }
 }

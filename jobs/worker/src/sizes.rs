@@ -1,10 +1,15 @@
 //! The largest row that a job may meet. Text is counted; media is taken to fill its budget, so none is opened.
 
+use std::collections::BTreeMap;
+
+use reelproof_data::Row;
 use reelproof_feed::{Example, model_failure, pixel_budget};
 use reelproof_model::{Architecture, Chat, ModelError, Sizes};
 use reelproof_scoring::{Prompts, target_text};
-use reelproof_spec::{JobSpec, Result, Video, Work};
+use reelproof_spec::{JobSpec, Problems, Result, Video, Work};
 use reelproof_train::prompt_style;
+
+use crate::data::Data;
 
 /// Only this many rows, the longest in bytes, are counted in tokens.
 const ROWS_COUNTED: usize = 256;
@@ -17,7 +22,7 @@ const DURATION: Option<f64> = Some(1234.5);
 pub struct Texts<'a> {
     pub prompts: &'a Prompts,
     pub chat: &'a Chat,
-    pub examples: &'a [Example],
+    pub data: &'a Data,
 }
 
 /// A row's question, and the replies that are given and run together.
@@ -44,42 +49,63 @@ pub fn sampled_tokens(work: &Work) -> Option<usize> {
     }
 }
 
-/// The most tokens in a question and in its replies. A row whose text alone is too long for the model is refused.
-fn text_tokens(
-    work: &Work,
-    architecture: &Architecture,
-    Texts { prompts, chat, examples }: Texts,
-) -> Result<(usize, usize)> {
-    let bytes = |example| {
-        texts(work, prompts, example).map(|(question, replies)| (question.len() + replies.concat().len(), example))
-    };
-    let mut longest = examples.iter().map(bytes).collect::<Result<Vec<_>>>()?;
-    longest.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
-    let count = |(question, replies): (String, Vec<String>)| -> Result<_, ModelError> {
-        let typed = architecture.sees();
-        let question = chat.encode(&chat.question(typed.then_some(&[]), &question)?)?.len();
-        let replies =
-            replies.iter().map(|reply| Ok(chat.reply(typed, reply)?.len())).chain(sampled_tokens(work).map(Ok));
-        let replies = replies.collect::<Result<Vec<_>, ModelError>>()?;
-        architecture
-            .check_length(question + replies.iter().max().unwrap_or(&0))
-            .map(|()| (question, replies.iter().sum::<usize>()))
-    };
-    longest.into_iter().take(ROWS_COUNTED).try_fold((0, 0), |most, (_, example)| {
-        let (question, reply) = count(texts(work, prompts, example)?).map_err(|error| example.failure(error))?;
-        Ok((question.max(most.0), reply.max(most.1)))
-    })
+impl Texts<'_> {
+    /// In a row's question, and in each of its replies.
+    pub fn tokens(&self, work: &Work, typed: bool, example: &Example) -> Result<(usize, Vec<usize>)> {
+        let (question, replies) = texts(work, self.prompts, example)?;
+        let count = || -> Result<_, ModelError> {
+            let question = self.chat.question(&example.earlier(), typed.then_some(&[]), &question)?;
+            let replies = replies.iter().map(|reply| Ok(self.chat.reply(typed, reply)?.len()));
+            Ok((self.chat.encode(&question)?.len(), replies.collect::<Result<_, ModelError>>()?))
+        };
+        count().map_err(|error| example.failure(error))
+    }
+
+    /// The most tokens in a question and in its replies, and whether there are videos and images. A row whose text
+    /// alone is too long for the model is refused.
+    fn survey(
+        &self,
+        work: &Work,
+        architecture: &Architecture,
+        problems: &mut Problems,
+    ) -> Result<((usize, usize), [bool; 2])> {
+        let (mut longest, mut kinds, mut most) = (BTreeMap::new(), [false; 2], (0, 0));
+        for (index, example) in self.data.each().enumerate() {
+            let example = example?;
+            example.media.iter().for_each(|media| kinds[usize::from(media.is_image())] = true);
+            let (question, replies) = texts(work, self.prompts, &example)?;
+            let earlier = example.row.earlier().iter().map(|message| &message.content);
+            let bytes: usize = replies.iter().chain([&question]).chain(earlier).map(String::len).sum();
+            longest.insert(
+                (std::cmp::Reverse(bytes), index),
+                Example { media: None, row: Row { media: None, ..example.row }, ..example },
+            );
+            if longest.len() > ROWS_COUNTED {
+                longest.pop_last();
+            }
+        }
+        for example in longest.values() {
+            let (question, mut replies) = self.tokens(work, architecture.sees(), example)?;
+            replies.extend(sampled_tokens(work));
+            let fits = architecture.check_length(question + replies.iter().max().unwrap_or(&0));
+            if problems.note(fits.map_err(|error| example.failure(error)))?.is_some() {
+                most = (question.max(most.0), replies.iter().sum::<usize>().max(most.1));
+            }
+        }
+        Ok((most, kinds))
+    }
 }
 
 /// With `rows` unknown, they are taken to be videos with texts of a usual length.
-pub fn largest_row(spec: &JobSpec, architecture: &Architecture, rows: Option<Texts>) -> Result<Sizes> {
-    let usual = (USUAL_TEXT_TOKENS, sampled_tokens(&spec.work).unwrap_or(USUAL_TEXT_TOKENS));
-    let text = rows.map_or(Ok(usual), |rows| text_tokens(&spec.work, architecture, rows))?;
-    let has = |image: bool| {
-        let is_such = |example: &Example| example.media.as_ref().is_some_and(|media| media.is_image() == image);
-        rows.map_or(!image, |rows| rows.examples.iter().any(is_such))
-    };
-    let all = spec.videos().into_iter().map(|video| with_media(architecture, text, &video, [has(false), has(true)]));
+pub fn largest_row(
+    spec: &JobSpec,
+    architecture: &Architecture,
+    rows: Option<Texts>,
+    problems: &mut Problems,
+) -> Result<Sizes> {
+    let usual = ((USUAL_TEXT_TOKENS, sampled_tokens(&spec.work).unwrap_or(USUAL_TEXT_TOKENS)), [true, false]);
+    let (text, kinds) = rows.map_or(Ok(usual), |rows| rows.survey(&spec.work, architecture, problems))?;
+    let all = spec.videos().into_iter().map(|video| with_media(architecture, text, &video, kinds));
     let larger = |a: Sizes, b: Sizes| Sizes {
         prompt: a.prompt.max(b.prompt),
         media: a.media.max(b.media),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use reelproof_feed::{Example, Media, Tracker, media_failure, precision};
+use reelproof_feed::{Tracker, media_failure, precision};
 use reelproof_model::{Hardware, Sizes};
 use reelproof_scoring::Prompts;
-use reelproof_spec::{JobSpec, Order, Outcome, Owner, Reason, Reference, Report, Result, Summary, Work};
+use reelproof_spec::{JobSpec, Order, Outcome, Owner, Problems, Reason, Reference, Report, Result, Summary, Work};
 use reelproof_store::{Access, Cache, Commit, Place, Secrets};
 use reelproof_team::Team;
 use serde_json::json;
@@ -17,7 +17,7 @@ use crate::checkpoint::{Origin, Record};
 use crate::claims::claim;
 use crate::compute::Shared;
 use crate::consultants::{ConsultantPins, probed_panel};
-use crate::data::DataPin;
+use crate::data::{Data, DataPin};
 use crate::memory::{Capacity, MemoryPlan, Models};
 use crate::pins::{BaselinePin, Pins};
 use crate::ranks::Placement;
@@ -139,19 +139,19 @@ impl<'a> Stage<'a> {
             );
         }
         let consultants = ConsultantPins::resolve(spec, access, model.as_ref())?;
-        let (data, examples) = pin_data(spec, access, model.as_ref(), &consultants)?;
-        let mut pins = Pins::new(model, consultants, data);
-        evaluation::pin(self, &mut pins, &examples)?;
+        let (entries, data) = pin_data(spec, access, (model.as_ref(), &consultants), &mut Problems::none())?;
+        let mut pins = Pins::new(model, consultants, entries);
+        evaluation::pin(self, &mut pins, &data.examples)?;
         claim(self, &pins, None)?;
         self.hold_checkpoints(&pins)?;
         let summary = self.reuse(&pins).transpose().unwrap_or_else(|| {
-            self.check(&mut pins, &prompts, &examples)?;
-            Ok(Summary::new(Outcome::Prepared { pins: pins.name() }, None))
+            self.check(&mut pins, &prompts, &data)?;
+            Ok(Summary::new(Outcome::Prepared { pins: pins.name()? }, None))
         });
         let summary = self.settle(&pins, summary)?;
         // After the claim, as clean-up needs.
-        if matches!(summary.outcome, Outcome::Prepared { .. }) {
-            pins.store(storage)?;
+        if let Outcome::Prepared { pins: name } = &summary.outcome {
+            pins.store(storage, name)?;
         }
         let Some((training, start)) = spec.work.training().zip(pins.model.as_ref()) else { return Ok(summary) };
         let (job, output) = (lineage::Job::new(spec, &pins, start), Reference(self.output(&pins.key(spec)).uri()));
@@ -200,12 +200,14 @@ impl<'a> Stage<'a> {
         result
     }
 
-    fn check(&self, pins: &mut Pins, prompts: &Prompts, examples: &[Example]) -> Result<()> {
+    fn check(&self, pins: &mut Pins, prompts: &Prompts, data: &Data) -> Result<()> {
         let Self { spec, access, .. } = self;
-        let watches =
-            !matches!(spec.work, Work::Curate(_)) || spec.consultants().iter().any(|(role, _)| role.watches());
-        if watches && examples.iter().flat_map(|example| &example.media).any(Media::needs_ffmpeg) {
-            reelproof_media::check_installed().map_err(media_failure)?;
+
+        if let Err(missing) = reelproof_media::check_installed()
+            && spec.watches_media()
+            && data.each().flatten().flat_map(|example| example.media).any(|media| media.needs_ffmpeg())
+        {
+            return Err(media_failure(missing));
         }
         let consultants = &pins.consultants;
         let fitted = |model: Option<&ModelPin>| -> Result<Sizes> {
@@ -213,7 +215,8 @@ impl<'a> Stage<'a> {
                 sizes::largest_row(
                     spec,
                     &model.architecture(access)?,
-                    Some(Texts { prompts, chat: &model.chat(access)?, examples }),
+                    Some(Texts { prompts, chat: &model.chat(access)?, data }),
+                    &mut Problems::none(),
                 )
             };
             let sizes = model.map(largest_row).transpose()?.unwrap_or_default();
@@ -259,22 +262,23 @@ impl<'a> Stage<'a> {
 pub fn pin_data(
     spec: &JobSpec,
     access: &Access,
-    model: Option<&ModelPin>,
-    consultants: &ConsultantPins,
-) -> Result<(Vec<DataPin>, Vec<Example>)> {
+    (model, consultants): (Option<&ModelPin>, &ConsultantPins),
+    problems: &mut Problems,
+) -> Result<(Vec<DataPin>, Data)> {
     let watching = consultants.all(spec).into_iter().filter(|(role, ..)| role.watches());
     let mut watching = model
         .map(|pin| ("model".to_owned(), pin))
         .into_iter()
         .chain(watching.map(|(role, pin, _)| (role.to_string(), pin)));
     let blind = watching.find(|(_, pin)| !pin.sees).map(|(name, _)| name);
-    let (mut pins, mut all) = (Vec::new(), Vec::new());
+    let (mut pins, mut data) = (Vec::new(), Data::default());
     // Only `check` meets an earlier phase's output before it exists.
     for (entry, _) in spec.work.sources().iter().enumerate().filter(|(_, source)| !source.uri.is_pending()) {
-        let (pin, examples) = DataPin::resolve(access, spec, entry)?;
-        examples.iter().try_for_each(|example| fitness::check(&spec.work, blind.as_deref(), example))?;
-        pins.push(pin);
-        all.extend(examples);
+        let pin = DataPin::resolve(access, (spec, entry), &mut data, problems);
+        pins.extend(problems.note(pin)?);
     }
-    Ok((pins, all))
+    for example in data.each() {
+        problems.note(example.and_then(|example| fitness::check(&spec.work, blind.as_deref(), &example)))?;
+    }
+    Ok((pins, data))
 }

@@ -97,7 +97,9 @@ class Reference:
             parts = [{"type": "video"}]
             arguments = self.family.video(frames) | {"video_metadata": [metadata], "do_sample_frames": False}
         question = "\n".join([row["question"], *row.get("options", [])])
-        messages = [{"role": "user", "content": [*parts, {"type": "text", "text": question}]}]
+        turns = [*row.get("earlier", []), ("user", question)]
+        messages: list[Any] = [{"role": role, "content": [{"type": "text", "text": text}]} for role, text in turns]
+        next(message for message in messages if message["role"] == "user")["content"][:0] = parts
         if reply is not None:
             messages.append({"role": "assistant", "content": [{"type": "text", "text": reply}]})
         text = self.processor.apply_chat_template(messages, add_generation_prompt=reply is None)
@@ -105,9 +107,9 @@ class Reference:
             text=[text if reply is None else text.removesuffix("\n")], return_tensors="pt", **arguments
         )
 
-    def sft_loss(self) -> torch.Tensor:
+    def sft_loss(self, rows: list[dict[str, Any]] = ROWS) -> torch.Tensor:
         total, count = torch.zeros(()), 0
-        for row in ROWS:
+        for row in rows:
             inputs, start = self.inputs(row, target(row)), self.inputs(row)["input_ids"].shape[1]
             labels = inputs["input_ids"].clone()
             labels[:, :start] = -100

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device, Tensor};
 use reelproof_data::{Row, read_rows};
-use reelproof_feed::{Media, ModelFiles, pixel_budget, rng};
+use reelproof_feed::{Media, ModelFiles, rng};
 use reelproof_model::{Adapter, Model, Ops, Policy, Prompt};
 use reelproof_scoring::Prompts;
 use reelproof_spec::{Common, PromptStyle, Video};
@@ -54,9 +54,7 @@ pub fn prompt_for(model: &Model, row: &Row, most_pixels: Option<u32>) -> Prompt 
         let (vision, access) =
             (model.architecture.vision().unwrap(), Access::new(&Common::default(), Secrets::Environment));
         let media = Media::at(access.open(&fixture(name).to_str().unwrap().into()).unwrap()).unwrap();
-        model
-            .visual(vision.resize(&media.read(&video, vision.spacing(), 0).unwrap(), pixel_budget(&video)).unwrap())
-            .unwrap()
+        model.visual(media.read_for(vision, &video, 0).unwrap()).unwrap()
     });
     model.prompt(visual.as_ref(), &Prompts::default().question(row, PromptStyle::Plain, None).unwrap()).unwrap()
 }

@@ -92,16 +92,10 @@ pub const NEXTGQA: Description = Description {
 
 /// TVG-Bench's records, and those of Time-R1's training set, which come with a model's span.
 fn tvg_bench(Found { record, position, .. }: &mut Found, _: &Context) -> Checked<Vec<Entry>> {
-    let path = record.required(&["path", "video"])?;
-    let question = format!("When in the video does this happen? {}", record.required(&["question", "sentence"])?);
-    let mut span = |name: &str| record.take(&[name]).map(|(_, span)| span.to_string());
-    let (timestamp, predicted) = (span("timestamp"), span("pred"));
-    let answer = timestamp.map_or_else(|| record.required(&["answer"]), Ok)?;
-    let id = record.text(&["qid"])?.unwrap_or_else(|| (position.row - 1).to_string());
-    let entry = Entry::new(id, path.rsplit("videos/").next().unwrap_or(&path), question)?
-        .or_at(path.rsplit('/').next().unwrap_or(&path))?
-        .answer(Problem::Grounding, answer)?
-        .cropped(record)?
+    let mut row = published::time_r1(record, *position, None)?;
+    row.media = Some(row.notes.elsewhere.remove(0));
+    let predicted = record.take(&["pred"]).map(|(_, span)| span.to_string());
+    let entry = Entry::from(row)
         .category("type", record.text(&["qsemtype"])?)
         .category("source", record.text(&["dataset_name"])?);
     Ok(vec![Entry { reply: predicted.map(Into::into), ..entry }])

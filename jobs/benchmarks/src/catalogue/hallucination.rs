@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use reelproof_data::{Checked, Found, Problem, Record, Row, labelled, option_letter, published, unlabelled};
+use reelproof_data::{Checked, Found, Problem, Record, Row, labelled, lettered, option_letter, published, unlabelled};
 
 use crate::description::{Context, DEFAULTS};
-use crate::entry::lettered;
 use crate::marking::{Measure, by_order_of_letters, by_set_of_letters, said};
 use crate::metrics::{Marks, POOLED, derived, mean};
 use crate::prediction::part_of;

@@ -1,9 +1,8 @@
 //! Benchmarks of understanding and reasoning.
 
-use reelproof_data::{Checked, Found, Problem, option_letter};
+use reelproof_data::{Checked, Found, Problem, inline_options, lettered, option_letter};
 
 use crate::description::{Context, DEFAULTS};
-use crate::entry::{inline_options, lettered};
 use crate::marking::{Measure, by_equality, by_overlap, numbers_in};
 use crate::{Description, Entry};
 

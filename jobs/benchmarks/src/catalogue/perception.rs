@@ -1,9 +1,8 @@
 //! Benchmarks of what is seen, in time and space.
 
-use reelproof_data::{Checked, Found, Problem, Record, option_letter, parse_number};
+use reelproof_data::{Checked, Found, Problem, Record, inline_options, option_letter, parse_number};
 
 use crate::description::{Context, DEFAULTS};
-use crate::entry::inline_options;
 use crate::marking::{Measure, by_relative_accuracy, relative_accuracy, said};
 use crate::metrics::{MEAN_OF_PARTS, Marks, POOLED, mean};
 use crate::{Description, Entry, Prediction};

@@ -2,14 +2,13 @@
 
 use std::sync::LazyLock;
 
-use reelproof_data::{Checked, Found, Problem, Row, option_letter, parse_yes_or_no};
+use reelproof_data::{Checked, Found, Problem, Row, inline_options, option_letter, parse_yes_or_no};
 use reelproof_scoring::{choice_in, pattern};
 use regex::Regex;
 use serde_json::json;
 
 use super::hallucination::by_prefix;
 use crate::description::{Context, DEFAULTS};
-use crate::entry::inline_options;
 use crate::marking::{Marks, Measure, said};
 use crate::prediction::part_of;
 use crate::{Description, Entry};

@@ -24,7 +24,11 @@ pub fn merged(settings: &Captions, desk: &Desk) -> Made {
         return Err(Halt::Dropped("empty"));
     }
     let variables = json!({"descriptions": descriptions, "original": desk.row().answer});
-    Ok(vec![model_labelled(Row { answer: desk.write_caption(Template::Merge, variables, 0.0)?, ..desk.row().clone() })])
+    Ok(vec![model_labelled(Row {
+        answer: desk.write_caption(Template::Merge, variables, 0.0)?,
+        dialogue: None,
+        ..desk.row().clone()
+    })])
 }
 
 fn error(kind: Hallucination) -> &'static str {

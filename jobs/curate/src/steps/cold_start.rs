@@ -35,7 +35,7 @@ pub fn trace(settings: &ColdStart, desk: &Desk) -> Made {
     let check = |unit: &Unit| {
         let (text, media) =
             (desk.inputs.prompts.caption(&unit.description, false)?, Some(clip.part(unit.span, timeline.duration)));
-        Ok((Role::Evaluator, Question { text, media, want: YES_OR_NO }))
+        Ok((Role::Evaluator, Question::about(media, text, YES_OR_NO)))
     };
     let checks = perception
         .units
@@ -46,16 +46,17 @@ pub fn trace(settings: &ColdStart, desk: &Desk) -> Made {
     if desk.ask(checks)?.iter().any(|support| support.value < settings.min_support) {
         return Err(Halt::Dropped("unsupported"));
     }
-    Ok(vec![model_labelled(Row { reasoning: Some(reasoning_of(&reply)), ..row })])
+    // The trace takes the place of a conversation's own reply.
+    let dialogue = row.dialogue.clone().map(|own| reelproof_data::Dialogue { reply: None, ..own });
+    Ok(vec![model_labelled(Row { reasoning: Some(reasoning_of(&reply)), dialogue, ..row })])
 }
 
 fn events(desk: &Desk, clip: &Media, Timeline { seconds, duration }: &Timeline) -> Result<Vec<Unit>, Halt> {
     let times: Vec<_> =
         (0..seconds.len()).map(|index| (index as f64 + 0.5) * duration / seconds.len() as f64).collect();
     let (text, want) = (desk.render(Template::Frame, json!({}))?, desk.sampled(0.0, 0));
-    let still = |&time: &f64| {
-        (Role::Captioner, Question { text: text.clone(), media: Some(clip.part([time; 2], *duration)), want })
-    };
+    let still =
+        |&time: &f64| (Role::Captioner, Question::about(Some(clip.part([time; 2], *duration)), text.clone(), want));
     let (captions, tenths) = (desk.ask(times.iter().map(still))?, |seconds: f64| (seconds * 10.0).round() / 10.0);
     let frames = times
         .iter()

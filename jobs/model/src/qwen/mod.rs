@@ -3,7 +3,7 @@
 mod sizing;
 mod tower;
 
-use reelproof_media::{Clip, Filter, Spacing, resize};
+use reelproof_media::{Filter, Frame, Spacing, resize};
 use serde_json::{Value, json};
 
 use self::sizing::{Area, MOST_ELONGATED};
@@ -60,17 +60,19 @@ impl Vision for Qwen {
         Spacing::EndToEnd
     }
 
-    fn resize(&self, Clip { frames, timeline }: &Clip, budget: PixelBudget) -> Result<Clip> {
-        let (width, height) = frames[0].dimensions();
+    fn size(&self, first: &Frame, frames: Option<usize>, budget: PixelBudget) -> Result<(u32, u32)> {
+        let (width, height) = first.dimensions();
         if width.max(height) > width.min(height).saturating_mul(MOST_ELONGATED) {
             let problem =
                 format!("a frame of {width}×{height} is over {MOST_ELONGATED} times as long as wide; crop it");
             return Err(ModelError::Unfit(problem));
         }
-        let area = self.area(timeline.as_ref().map(|_| frames.len()), budget);
-        let [height, width] = area.fit(self.tower.geometry.token(), [height, width]);
-        let frames = frames.iter().map(|frame| resize(frame, width, height, Filter::CatmullRom)).collect();
-        Ok(Clip { frames, timeline: timeline.clone() })
+        let [height, width] = self.area(frames, budget).fit(self.tower.geometry.token(), [height, width]);
+        Ok((width, height))
+    }
+
+    fn resize_frame(&self, frame: &Frame, (width, height): (u32, u32)) -> Frame {
+        resize(frame, width, height, Filter::CatmullRom)
     }
 
     fn most_tokens(&self, frames: Option<usize>, budget: PixelBudget) -> usize {

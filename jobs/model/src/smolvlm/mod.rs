@@ -3,7 +3,7 @@
 mod tower;
 mod wording;
 
-use reelproof_media::{Clip, Filter, Frame, Spacing, resize};
+use reelproof_media::{Filter, Frame, Spacing, resize};
 use serde_json::{Value, json};
 
 use crate::chat::{Chat, Piece};
@@ -42,16 +42,6 @@ impl SmolVlm {
             (most_pixels.map(usize::isqrt).filter(|&side| side < self.native_side), self.tower.geometry.token());
         smaller.map_or(self.native_side, |side| (side / token).max(1) * token)
     }
-
-    fn resize_frame(&self, frame: &Frame, side: u32) -> Frame {
-        let (longest, aspect) = (self.detour, f64::from(frame.width()) / f64::from(frame.height()));
-        let even = |length: f64| (length as u32).next_multiple_of(2).max(1);
-        let (width, height) = match aspect >= 1.0 {
-            true => (longest, even(f64::from(longest) / aspect)),
-            false => (even(f64::from(longest) * aspect), longest),
-        };
-        resize(&resize(frame, width, height, Filter::Lanczos3), side, side, Filter::Lanczos3)
-    }
 }
 
 impl Vision for SmolVlm {
@@ -63,12 +53,19 @@ impl Vision for SmolVlm {
         Spacing::Middles
     }
 
-    fn resize(&self, clip: &Clip, budget: PixelBudget) -> Result<Clip> {
-        let side = self.side(clip.frames.len(), budget) as u32;
-        Ok(Clip {
-            frames: clip.frames.iter().map(|frame| self.resize_frame(frame, side)).collect(),
-            timeline: clip.timeline.clone(),
-        })
+    fn size(&self, _: &Frame, frames: Option<usize>, budget: PixelBudget) -> Result<(u32, u32)> {
+        let side = self.side(frames.unwrap_or(1), budget) as u32;
+        Ok((side, side))
+    }
+
+    fn resize_frame(&self, frame: &Frame, (side, _): (u32, u32)) -> Frame {
+        let (longest, aspect) = (self.detour, f64::from(frame.width()) / f64::from(frame.height()));
+        let even = |length: f64| (length as u32).next_multiple_of(2).max(1);
+        let (width, height) = match aspect >= 1.0 {
+            true => (longest, even(f64::from(longest) / aspect)),
+            false => (even(f64::from(longest) * aspect), longest),
+        };
+        resize(&resize(frame, width, height, Filter::Lanczos3), side, side, Filter::Lanczos3)
     }
 
     fn most_tokens(&self, frames: Option<usize>, budget: PixelBudget) -> usize {

@@ -10,12 +10,12 @@ use std::time::Instant;
 use reelproof_consult::{Rewarder, Scored};
 use reelproof_feed::{Loaded, caller_error, model_failure, rng, sampler};
 use reelproof_model::{Completion, Model, ModelError, Policy, Prefix, Request, Sampler, Sink, TrainingPass};
-use reelproof_scoring::{Group, Reply, advantages};
+use reelproof_scoring::{Group, Reply, advantages, mark};
 use reelproof_spec::{Loss, Reason, Result};
 
 pub use self::lesson::Lesson;
 use self::rollout::{Rollout, Silence};
-use crate::{Objective, Rows, Totals, Turn};
+use crate::{Measure, Objective, Rows, Totals, Turn};
 
 /// While servers score one row's replies, this many rows in all are sampled before any is learned from.
 const ROWS_SAMPLED_TOGETHER: usize = 8;
@@ -172,8 +172,14 @@ impl Objective for GrpoObjective<'_> {
                 kept.extend(self.run_together(policy, &turns, rows)?);
             }
         } else {
-            for prepared in kept.values_mut() {
-                let Some(turn) = rows.next_turn()? else { break };
+            while let Some(turn) = rows.next_turn()? {
+                let Some(prepared) = kept.get_mut(&turn.index) else {
+                    rows.leave_out(
+                        turn.index,
+                        format!("{}: it was unusable in this step's first update", turn.example.place()),
+                    );
+                    continue;
+                };
                 rows.learn(&turn, |sink| self.learn(policy.training_pass(&turn.prompt)?, prepared, batch_size, sink))?;
             }
         }
@@ -181,10 +187,19 @@ impl Objective for GrpoObjective<'_> {
         Ok(())
     }
 
-    fn end(&mut self, rollouts: &[Rollout]) -> Result<Totals> {
+    fn end(&mut self, rollouts: &[Rollout], rows: usize) -> Result<Totals> {
         if self.is_first_update {
             self.silence.check(rollouts)?;
         }
-        Ok(rollout::totals(self.rewarder.spec, rollouts, !self.rewarder.panel.is_empty()))
+        let totals = rollout::totals(self.rewarder.spec, rollouts, !self.rewarder.panel.is_empty());
+        Ok(Totals { scale: totals.scale * (rows as f64 / rollouts.len() as f64), ..totals })
+    }
+
+    /// One greedy reply, marked without any judge.
+    fn assess(&self, policy: &Policy, Turn { prompt, example, .. }: &Turn) -> Result<Vec<Measure>, ModelError> {
+        let prefix = policy.prefix(prompt, prompt.tokens.len() - 1)?;
+        let request = Request { prefix: &prefix, rest: prefix.rest(prompt), rng: rng(self.seed, "held out", &[]) };
+        let reply = policy.generate(vec![request], Sampler { temperature: 0.0, ..self.sampler })?.remove(0);
+        Ok(vec![("heldOutAccuracy".into(), mark(&example.row, &self.model.text(&reply.tokens)?, false).accuracy, 1.0)])
     }
 }

@@ -31,7 +31,7 @@ pub fn samples(turn: &Turn, texts: &[String], scored: &Scored, advantages: &[f64
     let sample = |index: usize| {
         let (row, terms) = (&turn.example.row, &scored.terms[index]);
         json!({
-            "id": row.id, "media": row.media, "question": row.question, "options": row.options, "answer": row.answer,
+            "id": row.id, "media": row.media_name(), "question": row.question, "options": row.options, "answer": row.answer,
             "completion": texts[index], "rewards": terms.values, "reward": terms.total, "advantage": advantages[index],
         })
     };

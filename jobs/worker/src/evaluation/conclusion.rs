@@ -9,6 +9,7 @@ use reelproof_store::digest;
 use serde_json::json;
 
 use super::{baseline_job, output, promotion, read_evaluation, series};
+use crate::data::Data;
 use crate::pins::{BaselinePin, Pins};
 use crate::stages::Stage;
 
@@ -116,9 +117,9 @@ fn publish(
         Ok(estimates.get(&(night.output.clone(), cell.conditions_hash())).cloned())
     })?;
     let best = best.iter().filter_map(|(output, found)| Some((output.as_str(), found.as_ref()?))).collect();
-    let examples = pins.data.iter().enumerate().map(|(index, pin)| pin.read(&stage.access, stage.spec, index));
-    let examples: Vec<_> = examples.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-    output::publish(stage, key, evaluation, &Beside { checks, best, ..beside }, &examples)
+    let data = Data::read(&stage.access, stage.spec, &pins.data)?;
+    let examples = data.examples.in_memory()?;
+    output::publish(stage, key, evaluation, &Beside { checks, best, ..beside }, examples)
 }
 
 pub fn webhook_url(stage: &Stage, Webhook { url, secret_ref }: &Webhook) -> Result<String> {

@@ -13,7 +13,7 @@ pub use conclusion::conclude;
 pub use output::{read_evaluation, read_lines};
 use reelproof_consult::Panel;
 use reelproof_eval::{Exam, Job, Subject, evaluate};
-use reelproof_feed::{Example, Inputs, Loaded, Tracker, Viewer};
+use reelproof_feed::{Examples, Inputs, Loaded, Tracker, Viewer};
 use reelproof_report::{Beside, Evaluation};
 use reelproof_spec::{Eval, JobSpec, Reason, Result, Summary, Work};
 use reelproof_store::{Part, Shelf};
@@ -26,8 +26,9 @@ use crate::stages::Stage;
 use crate::{ModelPin, consultants};
 
 /// Pins the baseline, and refuses now what would otherwise fail after the work. Does nothing for another kind of job.
-pub fn pin(stage: &Stage, pins: &mut Pins, examples: &[Example]) -> Result<()> {
+pub fn pin(stage: &Stage, pins: &mut Pins, examples: &Examples) -> Result<()> {
     let Some(eval) = stage.spec.work.eval() else { return Ok(()) };
+    let examples = examples.in_memory()?;
     pins.occasion = eval.server.as_ref().map(|_| Part::new_attempt());
     let (model, report) = eval.baseline.clone().map_or((None, None), |baseline| (baseline.model, baseline.report));
     if let Some(model) = model {
@@ -65,7 +66,8 @@ pub fn sit(
     team: &Team,
     tracker: &mut Tracker,
 ) -> Result<Summary> {
-    let exam = &Exam::new(spec, &inputs.common, &inputs.examples);
+    let examples = inputs.examples.in_memory()?;
+    let exam = &Exam::new(spec, &inputs.common, examples);
     let viewer = start.map(|start| inputs.viewer(start, true));
     let series = spec.series.as_ref().filter(|_| pins.model.as_ref().is_some_and(ModelPin::has_lasting_tower));
     let shelf = |(series, viewer): (&String, &Viewer)| {
@@ -86,9 +88,8 @@ pub fn sit(
     let journal = stage.storage.join(&format!("journals/{}", pins.journal_key(stage.spec)));
     evaluate(&Job { spec, inputs, exam, subject, panel, journal }, team, tracker, |predictions| {
         let arithmetic = start.map_or("the server's", |start| start.model.ops().arithmetic());
-        let evaluation =
-            Evaluation { setup: setup::setup(stage.spec, spec, pins, &inputs.examples, arithmetic)?, predictions };
-        output::publish(stage, &pins.key(stage.spec), &evaluation, &Beside::default(), &inputs.examples)
+        let evaluation = Evaluation { setup: setup::setup(stage.spec, spec, pins, examples, arithmetic)?, predictions };
+        output::publish(stage, &pins.key(stage.spec), &evaluation, &Beside::default(), examples)
     })
 }
 

@@ -1,3 +1,6 @@
+mod dialogues;
+mod tables;
+
 use reelproof_data::{Position, Problem, Row, read_rows};
 use serde_json::{Value, json};
 
@@ -72,11 +75,17 @@ fn what_cannot_be_read_is_named_with_its_line() {
         (r#"{"question": "q", "answer": "a", "type": "essay"}"#, "use multiple choice"),
         (r#"{"question": "q", "answer": "a", "media": "../up.mp4"}"#, "leaves the media root"),
         (r#"{"question": "q", "answer": "a", "media": "/etc/a.mp4"}"#, "leaves the media root"),
-        (r#"{"question": "q", "answer": "a", "video": "a.mp4"}"#, "rename it to `media`"),
+        (r#"{"question": "q", "answer": "a", "movie": "a.mp4"}"#, "rename it to `media`"),
+        (r#"{"question": "q", "answer": "a", "media": "a\\..\\..\\b.mp4"}"#, "leaves the media root"),
+        (r#"{"question": "q", "answer": "a", "video": "https://example.com/a.mp4"}"#, "URLs aren't fetched"),
+        (r#"{"question": "q", "answer": "a", "videos": [["1.png", "../2.png"]]}"#, "leaves the media root"),
+        (r#"{"question": "q", "answer": "a", "videos": ["a.mp4", "b.mp4"]}"#, "one video or one image"),
+        (r#"{"question": "q", "answer": "a", "images": ["a.png", "b.png"]}"#, "one video or one image"),
+        (r#"{"question": "q", "answer": 1, "options": ["x", "y"]}"#, "columns.firstIndex"),
         (r#"{"question": "q", "answer": "a", "data_type": "video", "path": ""}"#, "no `path`"),
-        (r#"{"question": "q", "answer": "a", "evidence": "one"}"#, "must be a list"),
+        (r#"{"question": "q", "answer": "a", "evidence": 1}"#, "must be a list"),
         (r#"{"question": "q",}"#, "JSON array or JSON Lines"),
-        (r#"{"question": "q", "answer": "A", "Choices": ["a"]}"#, "rename it to `options`"),
+        (r#"{"question": "q", "answer": "A", "Choices": "a or b"}"#, "holds one text"),
         (r#"{"question": "q", "answer": "a", "media": "a.mp4", "start": 3, "end": "0:02"}"#, "later than `start`"),
         (r#"{"question": "q", "answer": "a", "media": "a.png", "reversed": true}"#, "need a video"),
         (r#"{"question": "q", "answer": "4 to 2", "type": "temporal grounding"}"#, "not one span"),
@@ -132,4 +141,47 @@ fn published_files_become_rows() {
         read(json!([haven("What? A. Tea. B. Rum.", "B", "Multiple-choice"), haven("Wet?", "No", "Binary-choice")]));
     let expected = json!([["What?", ["A. Tea", "B. Rum"], "B", null], ["Wet?", ["A. Yes", "B. No"], "B", null]]);
     assert_eq!(shown(&rows.unwrap(), &["question", "options", "answer", "end"]), expected);
+}
+
+#[test]
+fn time_r1_s_spans_are_within_their_segments() {
+    let record = json!({"video": "./dataset/timer1/videos/a/b.mp4", "timestamp": [1.0, 4.5], "sentence": "A fall.", "video_start": 39.0, "video_end": 84.7, "evidence": ["It falls."]});
+    let expected =
+        json!([["temporal grounding", "dataset/timer1/videos/a/b.mp4", "1 to 4.5", 39.0, 84.7, ["It falls."]]]);
+    assert_eq!(
+        shown(&read(json!([record])).unwrap(), &["type", "media", "answer", "start", "end", "evidence"]),
+        expected
+    );
+}
+
+#[test]
+fn records_are_the_same_wherever_the_window_on_the_file_ends() {
+    let record = |index: usize| json!({"question": "é\n".repeat(index % 97 + 1), "answer": -1.5e-7 * index as f64 - 1.0, "reversed": false});
+    let records = Vec::from_iter((0..20_000).map(record));
+    let lines = Vec::from_iter(records.iter().map(Value::to_string)).join("\n");
+    for text in
+        (0..40).step_by(3).map(|shift| " ".repeat(shift) + &lines).chain([format!("[{}]", lines.replace('\n', ",\n"))])
+    {
+        let rows = read(text).unwrap();
+        assert_eq!((rows.len(), rows[19_999].position), (20_000, Position { line: 20_000, row: 20_000 }));
+        assert!(
+            rows.iter().zip(&records).all(|(row, record)| row.answer.parse() == Ok(record["answer"].as_f64().unwrap()))
+        );
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let row = |more: &str| format!(r#"[{{"question": "q", "answer": "A", {more}}}]"#);
+    let cases = [
+        (row(&format!(r#""reasoning": "{}""#, "x".repeat(1 << 20))), "larger than 1 MiB"),
+        (row(&format!(r#""metadata": {}{}"#, "[".repeat(100_000), "]".repeat(100_000))), "at most 128 deep"),
+        (row(&format!(r#""options": {}"#, json!(vec!["x"; 27]))), "at most 26"),
+        (r#"[{"question": "q", "answer": "a"}"#.into(), "cut short"),
+        (r#"{"clip": {"colour": [{"question": "q", "answer": "a"}]}}"#.into(), "must name its `media`"),
+    ];
+    for (text, words) in cases {
+        let message = read(text).unwrap_err();
+        assert!(message.contains(words) && message.len() < 400, "{message}");
+    }
 }

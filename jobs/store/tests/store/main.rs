@@ -1,5 +1,7 @@
 //! The same checks for a local folder and, on request, a bucket.
 
+mod archives;
+
 use std::time::Duration;
 
 use reelproof_spec::{Common, Reason};
@@ -117,6 +119,7 @@ fn a_held_checkpoint_outlasts_retention(place: &Place) {
 }
 
 fn check(root: &Place) {
+    archives::check(&root.join("archives"));
     a_listing_of_several_pages_is_whole(&root.join("pages"));
     a_held_checkpoint_outlasts_retention(&root.join("held"));
     one_writer_wins_whole(&root.join("race"));
