@@ -31,9 +31,8 @@ use signal_hook::consts::TERM_SIGNALS;
 
 use crate::output::Output;
 
-/// Activations are large and short-lived. The system's allocator would hand each back to the kernel.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: reelproof_model::Allocator = reelproof_model::Allocator;
 
 /// Post-trains video-language models to reason from what they see.
 #[derive(Parser)]
@@ -75,6 +74,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    reelproof_model::keep_freed_memory();
     let Arguments { output, command } = Arguments::parse();
     progress::start_logging();
     let result = match command {

@@ -91,7 +91,8 @@ fn check_follows_phases_names_every_phases_problem_and_writes_nothing() {
     let run = || project.command(&["check", "run.yaml"]).output().unwrap();
     let printed = String::from_utf8(run().stdout).unwrap();
     assert!(
-        printed.starts_with("sft: ok, 3 rows\n") && printed.contains("\n  memory: ")
+        printed.starts_with("sft: ok, 3 rows\n")
+            && printed.contains("\n  memory: ")
             && printed.matches("counts.json does not exist").count() == 2,
         "{printed}"
     );

@@ -4,33 +4,63 @@ use candle_core::{Result, Tensor};
 
 use crate::Ops;
 use crate::cpu::vector::sigmoid;
-use crate::cpu::{map_rows, row, values};
+use crate::cpu::{map_rows, row, values, vectorised};
 
 /// 2·√(2/π), since (1 + tanh z) / 2 = sigmoid 2z.
 const SLOPE: f32 = 1.595_769_2;
 const BEND: f32 = 0.044_715;
 
-impl Ops {
-    /// GELU in its tanh approximation.
-    pub fn gelu(&self, x: &Tensor) -> Result<Tensor> {
-        if !self.tuned {
-            return x.gelu();
-        }
-        let (rows, width) = x.dims2()?;
-        let x = &*values(x)?;
-        map_rows(
-            rows,
-            width,
-            #[inline(always)]
-            |index, out| {
-                for (out, &x) in out.iter_mut().zip(row(x, index, width)) {
-                    *out = x * sigmoid(x * (x * x).mul_add(SLOPE * BEND, SLOPE));
-                }
-            },
-        )
+#[derive(Clone, Copy, PartialEq)]
+pub enum Activation {
+    /// In its tanh approximation.
+    Gelu,
+    /// silu(gate) · up, where each row is the gate followed by the up projection.
+    GatedSilu,
+}
+
+impl Activation {
+    pub(crate) fn outputs(self, inputs: usize) -> usize {
+        if self == Self::Gelu { inputs } else { inputs / 2 }
     }
 
-    pub fn gelu_backward(&self, x: &Tensor, dy: &Tensor) -> Result<Tensor> {
+    pub(crate) fn of_row(self, wide: &[f32], out: &mut [f32]) {
+        vectorised(
+            #[inline(always)]
+            || match self {
+                Self::Gelu => {
+                    for (out, &x) in out.iter_mut().zip(wide) {
+                        *out = x * sigmoid(x * (x * x).mul_add(SLOPE * BEND, SLOPE));
+                    }
+                }
+                Self::GatedSilu => {
+                    let (gate, up) = wide.split_at(out.len());
+                    for ((out, &gate), up) in out.iter_mut().zip(gate).zip(up) {
+                        *out = gate * sigmoid(gate) * up;
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl Ops {
+    pub fn activate(&self, activation: Activation, wide: &Tensor) -> Result<Tensor> {
+        let (rows, width) = wide.dims2()?;
+        match activation {
+            _ if self.tuned => {
+                let wide = &*values(wide)?;
+                map_rows(rows, activation.outputs(width), |index, out| activation.of_row(row(wide, index, width), out))
+            }
+            Activation::Gelu => wide.gelu(),
+            Activation::GatedSilu => wide.narrow(1, 0, width / 2)?.silu()? * wide.narrow(1, width / 2, width / 2)?,
+        }
+    }
+
+    pub fn activate_backward(&self, activation: Activation, wide: &Tensor, dy: &Tensor) -> Result<Tensor> {
+        if activation == Activation::Gelu { self.gelu_backward(wide, dy) } else { self.gated_silu_backward(wide, dy) }
+    }
+
+    fn gelu_backward(&self, x: &Tensor, dy: &Tensor) -> Result<Tensor> {
         let (slope, bend, square) = (f64::from(SLOPE), f64::from(SLOPE * BEND), x.sqr()?);
         let open = ((square.affine(-bend, -slope)? * x)?.exp()? + 1.0)?.recip()?;
         let opening = ((&open * (1.0 - &open)?)? * square.affine(3.0 * bend, slope)?)?;
@@ -47,27 +77,7 @@ impl Ops {
         (below + (density * x)?)? * dy
     }
 
-    /// silu(gate) · up, where each row of `gate_up` is the gate followed by the up projection.
-    pub fn gated_silu(&self, gate_up: &Tensor) -> Result<Tensor> {
-        let (rows, width) = (gate_up.dim(0)?, gate_up.dim(1)? / 2);
-        if !self.tuned {
-            return gate_up.narrow(1, 0, width)?.silu()? * gate_up.narrow(1, width, width)?;
-        }
-        let gate_up = &*values(gate_up)?;
-        map_rows(
-            rows,
-            width,
-            #[inline(always)]
-            |index, out| {
-                let (gate, up) = row(gate_up, index, 2 * width).split_at(width);
-                for ((out, &gate), up) in out.iter_mut().zip(gate).zip(up) {
-                    *out = gate * sigmoid(gate) * up;
-                }
-            },
-        )
-    }
-
-    pub fn gated_silu_backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
+    fn gated_silu_backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
         let (rows, width) = dy.dims2()?;
         if !self.tuned {
             let (gate, up) = (gate_up.narrow(1, 0, width)?, gate_up.narrow(1, width, width)?);

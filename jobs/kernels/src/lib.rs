@@ -5,6 +5,7 @@
 
 mod activation;
 mod adamw;
+mod allocator;
 mod attention;
 mod cpu;
 mod draw;
@@ -14,18 +15,22 @@ mod log_probs;
 mod low_rank;
 mod norm;
 mod rotary;
+mod sum;
 
 use candle_core::{DType, Device};
 use rayon::prelude::*;
 
+pub use activation::Activation;
 pub use adamw::{AdamW, Moments};
+pub use allocator::{Allocator, keep_freed_memory};
 pub use attention::{AttentionGradients, Heads, KeyValues, Span};
-pub use cpu::with_bytes;
+pub use cpu::{from_bytes, with_bytes};
 pub use draw::Drawn;
 pub use linear::Linear;
 pub use log_probs::Softmax;
 pub use low_rank::{Factors, LowRank};
 pub use rotary::Angles;
+pub use sum::add;
 
 /// The width of the operands in products with weights. Sums are f32 in both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +105,15 @@ impl Ops {
     /// A GPU's work stays on its own thread.
     pub fn in_pool<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         if self.tuned { rayon::scope(|_| work()) } else { work() }
+    }
+
+    /// Does both, side by side where the device allows.
+    pub fn join<A: Send, B: Send>(
+        &self,
+        first: impl FnOnce() -> A + Send,
+        second: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        if self.tuned { rayon::join(first, second) } else { (first(), second()) }
     }
 
     /// Does `work` for each item, in parallel where the device allows.

@@ -1,12 +1,13 @@
 //! A product with a weight matrix, with an optional LoRA term.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use candle_core::{DType, Result, Tensor, bail};
 
-use crate::cpu::packed::Packed;
+use crate::cpu::packed::{Finish, Input, Packed, Terms};
 use crate::low_rank::{Factors, LowRank};
-use crate::{Ops, cpu};
+use crate::{Activation, Ops, cpu};
 
 pub struct Linear {
     weights: Weights,
@@ -47,8 +48,8 @@ impl Ops {
             return product(&dy.to_dtype(operands)?.t()?, &x.to_dtype(operands)?);
         };
         let ((rows, inputs), outputs) = (x.dims2()?, dy.dim(1)?);
-        let x = Packed::new(format, &cpu::transpose(&cpu::values(x)?, inputs), rows);
-        cpu::matrix(x.multiply(&cpu::transpose(&cpu::values(dy)?, outputs), None, None), inputs)
+        let x = Packed::of_columns(format, cpu::gemm::View::new(&cpu::values(x)?, inputs), inputs, rows);
+        cpu::matrix(x.multiply(&cpu::transpose(&cpu::values(dy)?, outputs)), inputs)
     }
 
     /// The sum of the rows: the gradient of a bias.
@@ -88,16 +89,47 @@ impl Linear {
                 }
             }
             Weights::Packed { forward, .. } => {
-                let bias = self.bias.as_ref().map(cpu::values).transpose()?;
-                let residual = residual.map(cpu::values).transpose()?;
-                let x = cpu::values(x)?;
-                let mut y = forward.multiply(&x, bias.as_deref(), residual.as_deref());
-                if let Some(low_rank) = low_rank {
-                    low_rank.tuned()?.add_forward(&mut y, &x);
-                }
-                cpu::matrix(y, self.outputs)
+                let (x, low_rank) = (&*cpu::values(x)?, low_rank.map(LowRank::tuned).transpose()?);
+                let add = low_rank.map(|low_rank| {
+                    move |rows: Range<usize>, y: &mut [f32]| {
+                        low_rank.add_forward(y, &x[rows.start * self.inputs..rows.end * self.inputs])
+                    }
+                });
+                self.packed_product(forward, Input::Rows(x), residual, add.as_ref().map(|add| add as Finish))
             }
         }
+    }
+
+    /// As [`Self::forward_with`] of the activation's result, which is never stored unless LoRA needs it.
+    pub fn forward_activated(
+        &self,
+        (ops, activation, wide): (&Ops, Activation, &Tensor),
+        low_rank: Option<&LowRank>,
+        residual: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        match (&self.weights, low_rank, wide.dims2()?) {
+            (Weights::Packed { forward, .. }, None, (rows, width)) if activation.outputs(width) == self.inputs => {
+                let wide = &*cpu::values(wide)?;
+                let make = |index: usize, out: &mut [f32]| activation.of_row(cpu::row(wide, index, width), out);
+                self.packed_product(forward, Input::Made(rows, &make), residual, None)
+            }
+            _ => self.forward_with(&ops.activate(activation, wide)?, low_rank, residual),
+        }
+    }
+
+    fn packed_product(
+        &self,
+        weights: &Packed,
+        x: Input,
+        residual: Option<&Tensor>,
+        finish: Option<Finish>,
+    ) -> Result<Tensor> {
+        let (bias, residual) =
+            (self.bias.as_ref().map(cpu::values).transpose()?, residual.map(cpu::values).transpose()?);
+        cpu::matrix(
+            weights.multiply_with(x, Terms { bias: bias.as_deref(), residual: residual.as_deref(), finish }),
+            self.outputs,
+        )
     }
 
     /// The gradient of the input.
@@ -105,7 +137,7 @@ impl Linear {
         match &self.weights {
             Weights::Dense(matrix) => product(dy, matrix),
             Weights::Packed { forward, backward } => {
-                cpu::matrix(transposed(forward, backward).multiply(&cpu::values(dy)?, None, None), self.inputs)
+                cpu::matrix(transposed(forward, backward).multiply(&cpu::values(dy)?), self.inputs)
             }
         }
     }
@@ -115,10 +147,12 @@ impl Linear {
         match &self.weights {
             Weights::Dense(_) => low_rank.add_backward(self.backward(dy)?, x, dy),
             Weights::Packed { forward, backward } => {
-                let dy = cpu::values(dy)?;
-                let mut dx = transposed(forward, backward).multiply(&dy, None, None);
-                let factors = low_rank.tuned()?.add_backward(&mut dx, &cpu::values(x)?, &dy)?;
-                Ok((cpu::matrix(dx, self.inputs)?, factors))
+                let (x, dy, low_rank) = (&*cpu::values(x)?, &*cpu::values(dy)?, low_rank.tuned()?);
+                // Side by side, so that each fills the other's waits.
+                let (mut dx, (d_inner, factors)) =
+                    rayon::join(|| transposed(forward, backward).multiply(dy), || low_rank.backward(x, dy));
+                low_rank.add_backward(&mut dx, &d_inner);
+                Ok((cpu::matrix(dx, self.inputs)?, factors?))
             }
         }
     }

@@ -4,7 +4,7 @@
 
 use candle_core::{Device, Result, Tensor};
 use rand::{RngExt, SeedableRng};
-use reelproof_kernels::{AdamW, Angles, Factors, Heads, Moments, Ops, Precision, Softmax, Span, gpu};
+use reelproof_kernels::{Activation, AdamW, Angles, Factors, Heads, Moments, Ops, Precision, Softmax, Span, gpu};
 
 fn random(ops: &Ops, seed: u64, rows: usize, columns: usize) -> Tensor {
     let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
@@ -56,6 +56,17 @@ fn linear_with_lora() {
 }
 
 #[test]
+fn linear_after_an_activation() {
+    for (activation, width) in [(Activation::Gelu, 75), (Activation::GatedSilu, 150)] {
+        assert_agree(Precision::Bf16, 5e-3, |ops| {
+            let (linear, wide) =
+                (ops.linear(random(ops, 1, 70, 75), Some(vector(ops, 2, 70)))?, random(ops, 3, 401, width));
+            Ok(vec![linear.forward_activated((ops, activation, &wide), None, Some(&random(ops, 4, 401, 70)))?])
+        });
+    }
+}
+
+#[test]
 fn row_wise_operations() {
     assert_agree(Precision::F32, 1e-5, |ops| {
         let (x, dy, gain) = (random(ops, 1, 203, 84), random(ops, 2, 203, 84), vector(ops, 3, 84));
@@ -65,12 +76,12 @@ fn row_wise_operations() {
             ops.rms_norm_backward(&x, &gain, 1e-5, &dy, &random(ops, 5, 203, 84))?,
             ops.layer_norm(&x, &gain, &vector(ops, 6, 84), 1e-6)?,
             ops.layer_norm_backward(&x, &gain, 1e-6, &dy, &x)?,
-            ops.gelu(&x)?,
-            ops.gelu_backward(&x, &dy)?,
+            ops.activate(Activation::Gelu, &x)?,
+            ops.activate_backward(Activation::Gelu, &x, &dy)?,
             ops.exact_gelu(&x)?,
             ops.exact_gelu_backward(&x, &dy)?,
-            ops.gated_silu(&x)?,
-            ops.gated_silu_backward(&x, &random(ops, 7, 203, 42))?,
+            ops.activate(Activation::GatedSilu, &x)?,
+            ops.activate_backward(Activation::GatedSilu, &x, &random(ops, 7, 203, 42))?,
             ops.rotate(&x, Heads { query: 3, key_value: 2, size: 12 }, &angles)?,
         ])
     });
@@ -113,6 +124,18 @@ fn attention_with_a_shared_prefix() {
                 true,
             )?);
             Ok(results)
+        });
+    }
+}
+
+#[test]
+fn attention_within_runs() {
+    let shapes = [Heads { query: 3, key_value: 3, size: 80 }, Heads { query: 4, key_value: 2, size: 9 }];
+    for (heads, (precision, tolerance)) in
+        shapes.into_iter().flat_map(|heads| [(heads, (Precision::F32, 1e-5)), (heads, (Precision::Bf16, 5e-3))])
+    {
+        assert_agree(precision, tolerance, |ops| {
+            Ok(vec![ops.attention_within(&random(ops, 1, 621, heads.width()), heads, &[1, 77, 543])?])
         });
     }
 }

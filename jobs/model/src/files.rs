@@ -87,11 +87,12 @@ impl TensorFiles {
 
     /// In the type that it is stored in.
     pub fn get(&self, name: &str, shape: &[usize], device: &Device) -> Result<Tensor> {
-        let (shard, TensorInfo { data_offsets: (start, end), .. }, dtype) = self.find(name, shape)?;
-        let mut bytes = vec![0; end - start];
-        let read = shard.file.read_exact_at(&mut bytes, shard.data_start + *start as u64);
-        read.map_err(|error| ModelError::in_file(&shard.path, error))?;
-        Ok(Tensor::from_raw_buffer(&bytes, dtype, shape, device)?)
+        let (shard, TensorInfo { data_offsets: (start, _), .. }, dtype) = self.find(name, shape)?;
+        let read = |bytes: &mut [u8]| {
+            let read = shard.file.read_exact_at(bytes, shard.data_start + *start as u64);
+            read.map_err(|error| ModelError::in_file(&shard.path, error))
+        };
+        Ok(reelproof_kernels::from_bytes(dtype, shape, read)?.to_device(device)?)
     }
 }
 

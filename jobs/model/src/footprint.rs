@@ -181,6 +181,8 @@ impl Architecture {
             let (block, merged) = (&tower.blocks[0], tower.geometry.merge.pow(2));
             let (patches, with_tower) = (sizes.media * merged, trained == Trained::Full { tower: true });
             let at_once = TowerSpec::patches_at_once(hardware.on_gpu).min(patches).max(sizes.slice * merged);
+            let at_once =
+                patches.min(at_once * if hardware.on_gpu { 1 } else { TowerSpec::PIECES_AT_ONCE }).max(at_once);
             passing = passing.max(at_once * passing_per_row(block, hardware, with_tower) + in_pieces);
             held += 3 * tower.mergers.len() * sizes.media * self.decoder.hidden();
             if with_tower {

@@ -36,7 +36,7 @@ pub use parameters::{Gradients, Parameter, Sink, Source};
 pub use peft::{BaseName, PeftConfig};
 pub use policy::{Policy, Prefix};
 pub use prompt::Prompt;
-pub use reelproof_kernels::{Ops, Precision, Softmax, gpu};
+pub use reelproof_kernels::{Allocator, Ops, Precision, Softmax, gpu, keep_freed_memory};
 pub use sampling::{Completion, Request, Sampler};
 pub use training::TrainingPass;
 pub use vision::{Content, Layout, PixelBudget, Vision, Visual};

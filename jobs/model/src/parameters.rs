@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use candle_core::Tensor;
+use reelproof_kernels::add;
 
 use crate::Result;
 
@@ -38,7 +39,7 @@ pub struct Gradients(pub BTreeMap<String, Tensor>);
 impl Gradients {
     pub fn add(&mut self, name: &str, gradient: Tensor) -> Result<()> {
         match self.0.get_mut(name) {
-            Some(sum) => *sum = (&*sum + gradient)?,
+            Some(sum) => *sum = add(sum, &gradient)?,
             None => drop(self.0.insert(name.to_owned(), gradient)),
         }
         Ok(())
@@ -53,6 +54,6 @@ impl Sink for Gradients {
 
 /// Adds to a sum that may not have begun.
 pub(crate) fn accumulate(sum: &mut Option<Tensor>, more: Tensor) -> Result<()> {
-    *sum = Some(sum.take().map_or(Ok(more.clone()), |sum| sum + &more)?);
+    *sum = Some(sum.take().map_or(Ok(more.clone()), |sum| add(&sum, &more))?);
     Ok(())
 }

@@ -177,11 +177,7 @@ pub(crate) struct Branches {
     pub output: Tensor,
 }
 
-pub(crate) fn lanes<'a>(
-    prefix: &'a Prefix,
-    caches: &'a mut [Cache],
-    rows: impl Iterator<Item = usize>,
-) -> Vec<Lane<'a>> {
+fn lanes<'a>(prefix: &'a Prefix, caches: &'a mut [Cache], rows: impl Iterator<Item = usize>) -> Vec<Lane<'a>> {
     caches.iter_mut().zip(rows).map(|(own, rows)| Lane { rows, shared: Some(&prefix.cache), own }).collect()
 }
 

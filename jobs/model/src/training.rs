@@ -1,15 +1,15 @@
 //! The gradient of a loss over several replies to one prompt, with the prompt computed once in each direction.
 //!
-//! Under LoRA, each micro-batch of replies goes back through the decoder on its own. Under full tuning they all wait
-//! for the prompt and go with it, block by block, so that a block's large gradient is handed on once and then freed.
+//! Under LoRA, each micro-batch of replies but the last goes back through the decoder on its own. Under full tuning they
+//! all wait for the prompt and go with it, block by block, so that a block's large gradient is handed on once and freed.
 
 use candle_core::{DType, Tensor};
 use reelproof_kernels::Softmax;
 
-use crate::network::decoder::{Decoder, Lane, Tape};
+use crate::network::decoder::{Decoder, Tape};
 use crate::network::tower::Piece;
 use crate::parameters::accumulate;
-use crate::policy::{Branches, by_reply, lanes};
+use crate::policy::{Branches, by_reply};
 use crate::{Gradients, Policy, Prefix, Prompt, Result, Sink};
 
 pub struct TrainingPass<'a> {
@@ -68,11 +68,11 @@ impl TrainingPass<'_> {
         policy.decoder.ops.in_pool(|| {
             let (mut waiting, mut of_ends) = (Vec::new(), Gradients::default());
             for replies in micro_batches {
-                let slopes = |flat: &[f32]| slopes(&Vec::from_iter(by_reply(flat, replies)));
-                waiting.extend(self.start_back(replies, softmax, slopes, &mut of_ends)?);
-                if policy.lora.is_some() {
+                if policy.lora.is_some() && !waiting.is_empty() {
                     self.walk(&mut std::mem::take(&mut waiting), false, sink)?;
                 }
+                let slopes = |flat: &[f32]| slopes(&Vec::from_iter(by_reply(flat, replies)));
+                waiting.extend(self.start_back(replies, softmax, slopes, &mut of_ends)?);
             }
             if waiting.is_empty() && self.from_branches[0].is_none() {
                 return Ok(());
@@ -117,18 +117,31 @@ impl TrainingPass<'_> {
     fn walk(&mut self, micro_batches: &mut [(Branches, Tape)], with_prefix: bool, sink: &mut dyn Sink) -> Result<()> {
         let (decoder, lora) = (self.policy.decoder, self.policy.lora.as_ref());
         let levels = self.policy.tower.filter(|_| !self.tower_tape.is_empty()).map_or(0, |tower| tower.deep_levels());
-        for (index, from_branches) in self.from_branches.iter_mut().enumerate().rev() {
+        let Self { prefix, tape, from_branches, d_deep, .. } = self;
+        let prefix = &*prefix;
+        let mut of_branches = |sum: &mut Option<Tensor>| -> Result<Gradients> {
             let mut found = Gradients::default();
             for (Branches { caches, .. }, tape) in micro_batches.iter_mut() {
-                let rows: Vec<_> = caches.iter().map(|cache| cache.tokens).collect();
-                let shared =
-                    decoder.step_back(tape, &lanes(&self.prefix, caches, rows.into_iter()), lora, None, &mut found)?;
-                shared.into_iter().try_for_each(|shared| accumulate(from_branches, shared))?;
+                let runs = Vec::from_iter(caches.iter().map(|own| (Some(&prefix.cache), own)));
+                decoder
+                    .step_back(tape, &runs, lora, None, &mut found)?
+                    .into_iter()
+                    .try_for_each(|shared| accumulate(sum, shared))?;
             }
+            Ok(found)
+        };
+        let mut ahead = None;
+        for index in (0..from_branches.len()).rev() {
+            let (lower, own) = from_branches.split_at_mut(index);
+            let mut found = ahead.take().unwrap_or_else(|| of_branches(&mut own[0]))?;
             if with_prefix {
-                self.d_deep.extend((index < levels).then(|| self.tape.dx.clone()));
-                let lanes = [Lane { rows: self.prefix.cache.tokens, shared: None, own: &mut self.prefix.cache }];
-                decoder.step_back(&mut self.tape, &lanes, lora, from_branches.take(), &mut found)?;
+                d_deep.extend((index < levels).then(|| tape.dx.clone()));
+                // An adapter's gradients are small, so the replies go a block ahead, and fill the prompt's waits.
+                let (stepped, next) = decoder.ops.join(
+                    || decoder.step_back(tape, &[(None, &prefix.cache)], lora, own[0].take(), &mut found),
+                    || lower.last_mut().filter(|_| lora.is_some()).map(&mut of_branches),
+                );
+                ahead = stepped.map(|_| next)?;
             }
             sink.take(found)?;
         }

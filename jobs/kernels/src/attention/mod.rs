@@ -9,7 +9,7 @@ use candle_core::{Result, Tensor, bail};
 use self::portable::Buffer;
 use crate::Ops;
 use crate::cpu::attention::{self as tuned, Blocks};
-use crate::cpu::{matrix, values};
+use crate::cpu::{matrix, packed, values};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Heads {
@@ -77,6 +77,12 @@ pub struct Span<'a> {
     pub own: &'a KeyValues,
 }
 
+impl<'a> Span<'a> {
+    pub fn of_runs(stored: &'a [KeyValues], lengths: &[usize]) -> Vec<Self> {
+        stored.iter().zip(lengths).map(|(own, &rows)| Self { rows, shared: None, own }).collect()
+    }
+}
+
 pub struct AttentionGradients {
     pub qkv: Tensor,
     /// For the keys and values of the one shared prefix, summed over the spans.
@@ -94,6 +100,30 @@ impl Ops {
             return matrix(tuned::forward(&values(qkv)?, heads, &tuned_spans(spans)?, causal), heads.query_width());
         }
         portable::forward(qkv, heads, spans, causal, self.values_at_once)
+    }
+
+    /// Stores runs of rows, each on its own.
+    pub fn key_values_of_runs(&self, qkv: &Tensor, heads: Heads, lengths: &[usize]) -> Result<Vec<KeyValues>> {
+        let mut end = 0;
+        let store = |&rows: &usize| {
+            let mut own = self.key_values(heads);
+            end += rows;
+            own.append(&qkv.narrow(0, end - rows, rows)?).map(|()| own)
+        };
+        lengths.iter().map(store).collect()
+    }
+
+    /// For runs of rows that see all of their own run and nothing else, as in a vision tower.
+    pub fn attention_within(&self, qkv: &Tensor, heads: Heads, lengths: &[usize]) -> Result<Tensor> {
+        match self.packed_format() {
+            Some(format) => matrix(packed::attention(format, &values(qkv)?, heads, lengths), heads.query_width()),
+            None => self.attention(
+                qkv,
+                heads,
+                &Span::of_runs(&self.key_values_of_runs(qkv, heads, lengths)?, lengths),
+                false,
+            ),
+        }
     }
 
     /// For spans that have one shared prefix, or none, and no past of their own.

@@ -1,15 +1,21 @@
 //! Attention over keys and values in cache-sized blocks, a few queries' scores at a time.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use rayon::prelude::*;
 
 use super::gemm::{Product, View};
-use super::{even_ranges, row, transpose_into, vector, vectorised};
+use super::{build, build_pieces, even_ranges, in_turn, row, transpose_into, vector, vectorised};
 use crate::Heads;
 
 const BLOCK: usize = 64;
 const QUERIES_PER_TILE: usize = 48;
+const ROWS_PER_SUM: usize = 32;
+
+thread_local! {
+    static SCORES: RefCell<Vec<f32>> = RefCell::default();
+}
 
 /// Keys and values by head, in blocks of `BLOCK` tokens.
 pub struct Blocks {
@@ -38,9 +44,20 @@ impl Blocks {
         self.by_head.par_iter_mut().enumerate().with_min_len(heads_per_task).for_each(|(index, head)| {
             head.keys.resize((first + added).next_multiple_of(BLOCK) * size, 0.0);
             head.values.reserve(added * size);
-            for (token, qkv) in (first..).zip(qkv.chunks_exact(heads.width())) {
-                let key = row(qkv, heads.query + index, size);
-                transpose_into(&mut head.keys[token / BLOCK * BLOCK * size + token % BLOCK..], BLOCK, key, size);
+            let mut token = first;
+            while token < first + added {
+                let (count, keys) =
+                    ((BLOCK - token % BLOCK).min(first + added - token), &qkv[(token - first) * heads.width()..]);
+                let keys = View::new(&keys[(heads.query + index) * size..], heads.width());
+                transpose_into(
+                    &mut head.keys[token / BLOCK * BLOCK * size + token % BLOCK..],
+                    BLOCK,
+                    keys,
+                    [count, size],
+                );
+                token += count;
+            }
+            for qkv in qkv.chunks_exact(heads.width()) {
                 head.values.extend_from_slice(row(qkv, heads.query + heads.key_value + index, size));
             }
         });
@@ -92,9 +109,14 @@ struct Tile<'a> {
 }
 
 impl<'a> Tile<'a> {
-    fn cover(spans: &'a [Span], heads: Heads, most_rows: impl Fn(&Span) -> usize) -> Vec<Self> {
+    fn cover(
+        spans: &'a [Span],
+        heads: Heads,
+        key_heads: Range<usize>,
+        most_rows: impl Fn(&Span) -> usize,
+    ) -> Vec<Self> {
         let mut tiles = Vec::new();
-        for head in 0..heads.key_value {
+        for head in key_heads {
             for span in spans {
                 let whole = Tile { span, heads, head, rows: span.rows.clone() };
                 tiles.extend(whole.split(most_rows(span)));
@@ -116,12 +138,6 @@ impl<'a> Tile<'a> {
 
     fn gather(&self, matrix: &[f32], width: usize) -> Vec<f32> {
         self.rows.clone().map(|index| &row(matrix, index, width)[self.columns()]).collect::<Vec<_>>().concat()
-    }
-
-    fn scatter(&self, matrix: &mut [f32], width: usize, values: &[f32]) {
-        for (index, values) in self.rows.clone().zip(values.chunks_exact(self.columns().len())) {
-            matrix[index * width..][self.columns()].copy_from_slice(values);
-        }
     }
 
     fn scaled_queries(&self, qkv: &[f32]) -> Vec<f32> {
@@ -215,44 +231,84 @@ fn rows_per_tile(heads: Heads) -> usize {
     QUERIES_PER_TILE.div_ceil(heads.group())
 }
 
+/// A matrix from the rows of consecutive ranges, in parallel.
+fn build_rows<T: Sync>(
+    items: &[T],
+    rows: impl Fn(&T) -> usize,
+    width: usize,
+    fill: impl Fn(&T, &mut [f32]) + Sync,
+) -> Vec<f32> {
+    build_pieces(&Vec::from_iter(items.iter().map(|item| rows(item) * width)), |index, out| fill(&items[index], out))
+}
+
 pub fn forward(qkv: &[f32], heads: Heads, spans: &[Span], causal: bool) -> Vec<f32> {
-    let tiles = Tile::cover(spans, heads, |_| rows_per_tile(heads));
-    let attend = |scores: &mut Vec<f32>, tile: &Tile| {
-        let blocks = tile.span.blocks(tile.head);
-        let grid = tile.grid(&blocks, causal);
-        let factors = tile.weights(&grid, &tile.scaled_queries(qkv), causal, scores);
-        let mut mixed = grid.mix(scores, |index| blocks[index].values);
-        mixed.chunks_exact_mut(heads.size).zip(factors).for_each(|(mixed, factor)| vector::scale(mixed, factor));
-        mixed
-    };
-    let results: Vec<_> = tiles.par_iter().map_init(Vec::new, attend).collect();
-    let mut out = vec![0.0; qkv.len() / heads.width() * heads.query_width()];
-    for (tile, mixed) in tiles.iter().zip(results) {
-        tile.scatter(&mut out, heads.query_width(), &mixed);
-    }
-    out
+    let bands = Tile::cover(spans, heads, 0..1, |_| rows_per_tile(heads));
+    build_rows(
+        &bands,
+        |band| band.rows.len(),
+        heads.query_width(),
+        |band, out| {
+            let attend = |head: usize| {
+                let tile = Tile { head, rows: band.rows.clone(), ..*band };
+                let blocks = tile.span.blocks(head);
+                let grid = tile.grid(&blocks, causal);
+                SCORES.with_borrow_mut(|scores| {
+                    let factors = tile.weights(&grid, &tile.scaled_queries(qkv), causal, scores);
+                    let mut mixed = grid.mix(scores, |index| blocks[index].values);
+                    mixed
+                        .chunks_exact_mut(heads.size)
+                        .zip(factors)
+                        .for_each(|(mixed, factor)| vector::scale(mixed, factor));
+                    (tile.columns(), mixed)
+                })
+            };
+            for (columns, mixed) in (0..heads.key_value).into_par_iter().map(attend).collect::<Vec<_>>() {
+                for (out, mixed) in out.chunks_exact_mut(heads.query_width()).zip(mixed.chunks_exact(columns.len())) {
+                    out[columns.clone()].copy_from_slice(mixed);
+                }
+            }
+        },
+    )
 }
 
 /// The gradients of `qkv` and of the shared keys and values.
 pub fn backward(qkv: &[f32], heads: Heads, spans: &[Span], causal: bool, d_out: &[f32]) -> (Vec<f32>, Vec<f32>) {
-    let pieces = Tile::cover(spans, heads, |span| span.rows.len().div_ceil(8).max(96));
-    let results: Vec<_> =
-        pieces.par_iter().with_max_len(1).map(|piece| backward_piece(piece, qkv, causal, d_out)).collect();
+    let (size, shared_tokens) = (heads.size, spans.first().map_or(0, Span::shared_tokens));
+    assert!(spans.iter().all(|span| span.shared_tokens() == shared_tokens && span.own.tokens == span.rows.len()));
+    let mut pieces = Tile::cover(spans, heads, 0..heads.key_value, |span| span.rows.len().div_ceil(8).max(96));
+    // The longest first, so that the threads end together.
+    pieces.sort_by_key(|piece| std::cmp::Reverse(piece.span.visible(piece.rows.end - 1, causal)));
+    let results = in_turn(&pieces, |piece| backward_piece(piece, qkv, causal, d_out));
 
-    let shared_tokens = spans.first().map_or(0, Span::shared_tokens);
-    let (mut d_qkv, mut d_shared) = (vec![0.0; qkv.len()], vec![0.0; shared_tokens * heads.key_value_width()]);
-    for (piece, [d_queries, d_keys, d_values]) in pieces.iter().zip(results) {
-        assert!(piece.span.shared_tokens() == shared_tokens && piece.span.own.tokens == piece.span.rows.len());
-        piece.scatter(&mut d_qkv, heads.width(), &d_queries);
+    // Adds a piece's gradients to rows of keys and values, from a token on.
+    let add = |(piece, [_, d_keys, d_values]): (&Tile, &[Vec<f32>; 3]), token: usize, out: &mut [f32], width: usize| {
         for (head, gradients) in [(piece.head, d_keys), (heads.key_value + piece.head, d_values)] {
-            let own = d_qkv[piece.span.rows.start * heads.width()..].chunks_exact_mut(heads.width());
-            let own = own.map(|row| &mut row[heads.query_width()..]);
-            let rows = d_shared.chunks_exact_mut(heads.key_value_width()).chain(own);
-            for (gradient, row) in gradients.chunks_exact(heads.size).zip(rows) {
-                vector::add(&mut row[head * heads.size..], gradient);
+            for (gradient, out) in gradients.chunks_exact(size).skip(token).zip(out.chunks_exact_mut(width)) {
+                vector::add(&mut out[width - heads.key_value_width() + head * size..], gradient);
             }
         }
-    }
+    };
+    let bands = Tile::cover(spans, heads, 0..1, |_| ROWS_PER_SUM);
+    let d_qkv = build_rows(
+        &bands,
+        |band| band.rows.len(),
+        heads.width(),
+        |band, out| {
+            for found @ (piece, [d_queries, ..]) in
+                pieces.iter().zip(&results).filter(|(piece, _)| piece.span.rows == band.span.rows)
+            {
+                add(found, shared_tokens + band.rows.start - band.span.rows.start, out, heads.width());
+                for index in band.rows.clone().filter(|index| piece.rows.contains(index)) {
+                    let own = row(d_queries, index - piece.rows.start, piece.columns().len());
+                    out[(index - band.rows.start) * heads.width()..][piece.columns()].copy_from_slice(own);
+                }
+            }
+        },
+    );
+    let width = heads.key_value_width();
+    let d_shared = build(shared_tokens * width, ROWS_PER_SUM * width, |index, out| {
+        pieces.iter().zip(&results).for_each(|found| add(found, index * ROWS_PER_SUM, out, width));
+    });
     (d_qkv, d_shared)
 }
 
@@ -263,8 +319,13 @@ fn backward_piece(piece: &Tile, qkv: &[f32], causal: bool, d_out: &[f32]) -> [Ve
     let mut keys = vec![0.0; whole.blocks.len() * BLOCK * size];
     let mut values_transposed = keys.clone();
     for (index, block) in whole.blocks.iter().enumerate() {
-        transpose_into(&mut keys[index * BLOCK * size..], size, block.keys, BLOCK);
-        transpose_into(&mut values_transposed[index * BLOCK * size..], BLOCK, block.values, size);
+        transpose_into(&mut keys[index * BLOCK * size..], size, View::new(block.keys, BLOCK), [size, BLOCK]);
+        transpose_into(
+            &mut values_transposed[index * BLOCK * size..],
+            BLOCK,
+            View::new(block.values, size),
+            [block.tokens, size],
+        );
     }
 
     let (mut d_queries, mut weights, mut d_scores) = (Vec::new(), Vec::new(), Vec::new());

@@ -1,8 +1,8 @@
 //! Small f32 matrix products that read their operands in place: attention blocks and LoRA factors.
 
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 
-use super::even_ranges;
+use super::{even_ranges, instructions};
 
 const TILE_ROWS: usize = 6;
 
@@ -23,7 +23,13 @@ impl<'a> View<'a> {
         Self { values: self.values, row_stride: self.column_stride, column_stride: self.row_stride }
     }
 
-    fn holds(&self, rows: usize, columns: usize) -> bool {
+    /// Its values, and how far apart its rows are.
+    pub fn contiguous_rows(&self) -> (&'a [f32], usize) {
+        assert!(self.column_stride == 1, "the view is transposed");
+        (self.values, self.row_stride)
+    }
+
+    pub fn holds(&self, rows: usize, columns: usize) -> bool {
         (rows - 1) * self.row_stride + (columns - 1) * self.column_stride < self.values.len()
     }
 }
@@ -52,7 +58,7 @@ impl Product<'_> {
         assert!(self.left.holds(self.rows, self.depth), "left operand too short");
         assert!(self.right.holds(self.depth, self.columns) && self.right.column_stride == 1, "bad right operand");
         assert!(View::new(out, stride).holds(self.rows, self.columns), "output too short");
-        Arch::new().dispatch(Checked { product: self, out, stride, add });
+        instructions().dispatch(Checked { product: self, out, stride, add });
     }
 }
 

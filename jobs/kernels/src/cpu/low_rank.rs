@@ -6,12 +6,13 @@ use candle_core::{Result, bail};
 use rayon::prelude::*;
 
 use super::gemm::{Product, View};
-use super::{matrix, transpose, values, vector};
+use super::{even_ranges, matrix, transpose, values, vector};
 use crate::Factors;
 
 const ROWS_PER_TASK: usize = 24;
-/// Partial gradients are summed over this many pieces of the rows.
-const GRADIENT_PIECES: usize = 4;
+/// Partial gradients are summed over at most this many pieces of the rows.
+const GRADIENT_PIECES: usize = 8;
+const FEWEST_ROWS_IN_A_PIECE: usize = 192;
 
 /// The factors in both orientations, with the scale folded into `b`.
 pub struct Tuned {
@@ -72,34 +73,50 @@ impl Tuned {
         });
     }
 
-    pub fn add_backward(&self, dx: &mut [f32], x: &[f32], dy: &[f32]) -> Result<Vec<Factors>> {
-        let Self { inputs, outputs, rank, .. } = *self;
-        let rows = (x.len() / inputs).div_ceil(GRADIENT_PIECES).next_multiple_of(ROWS_PER_TASK);
-        let pieces = (dx.par_chunks_mut(rows * inputs), x.par_chunks(rows * inputs), dy.par_chunks(rows * outputs));
-        let partial: Vec<_> = pieces.into_par_iter().map(|(dx, x, dy)| self.backward_piece(dx, x, dy)).collect();
-        let total = partial.into_iter().reduce(|mut total, piece| {
+    /// Adds what reaches the input, given the gradient of [`Self::inner`].
+    pub fn add_backward(&self, dx: &mut [f32], d_inner: &[f32]) {
+        let (inputs, ranks) = (self.inputs, self.ranks());
+        dx.par_chunks_mut(ROWS_PER_TASK * inputs).zip(d_inner.par_chunks(ROWS_PER_TASK * ranks)).for_each(
+            |(dx, d_inner)| {
+                let (left, right) = (View::new(d_inner, ranks), View::new(&self.a, inputs));
+                Product { left, right, rows: dx.len() / inputs, depth: ranks, columns: inputs }.add(dx, inputs);
+            },
+        );
+    }
+
+    /// The gradients of [`Self::inner`] and of the factors.
+    pub fn backward(&self, x: &[f32], dy: &[f32]) -> (Vec<f32>, Result<Vec<Factors>>) {
+        let (&Self { inputs, outputs, rank, .. }, all_rows) = (self, x.len() / self.inputs);
+        let pieces =
+            Vec::from_iter(even_ranges(all_rows, all_rows.div_ceil(GRADIENT_PIECES).max(FEWEST_ROWS_IN_A_PIECE)));
+        let piece = |Range { start, end }| {
+            self.backward_piece(&x[start * inputs..end * inputs], &dy[start * outputs..end * outputs])
+        };
+        let (d_inner, partial): (Vec<_>, Vec<_>) = pieces.into_par_iter().map(piece).unzip();
+        let Some(mut total) = partial.into_iter().reduce(|mut total, piece| {
             vector::add(&mut total, &piece);
             total
-        });
-        let Some(mut total) = total else { bail!("LoRA needs at least one row") };
+        }) else {
+            return (Vec::new(), Err(candle_core::Error::msg("LoRA needs at least one row")));
+        };
         let (da, db_transposed) = total.split_at_mut(self.a.len());
         vector::scale(db_transposed, self.scale);
         let gradient = |(part, da): (&Part, &[f32])| {
             let db = transpose(&db_transposed[part.columns.start * rank..part.columns.end * rank], part.columns.len());
             Ok(Factors { a: matrix(da.to_vec(), inputs)?, b: matrix(db, rank)? })
         };
-        self.parts.iter().zip(da.chunks(rank * inputs)).map(gradient).collect()
+        (d_inner.concat(), self.parts.iter().zip(da.chunks(rank * inputs)).map(gradient).collect())
     }
 
-    /// Returns the gradient of the stacked `a`, followed by that of each part's scaled and transposed `b`.
-    fn backward_piece(&self, dx: &mut [f32], x: &[f32], dy: &[f32]) -> Vec<f32> {
+    /// The second has the gradient of the stacked `a`, followed by that of each part's scaled and transposed `b`.
+    fn backward_piece(&self, x: &[f32], dy: &[f32]) -> (Vec<f32>, Vec<f32>) {
         let (&Self { inputs, outputs, rank, .. }, ranks) = (self, self.ranks());
-        let mut gradients = vec![0.0; self.a.len() + outputs * rank];
+        let (mut d_inner, mut gradients) =
+            (vec![0.0; x.len() / inputs * ranks], vec![0.0; self.a.len() + outputs * rank]);
         let (da, db) = gradients.split_at_mut(self.a.len());
-        let chunks = dx.chunks_mut(ROWS_PER_TASK * inputs).zip(x.chunks(ROWS_PER_TASK * inputs));
-        for ((dx, x), dy) in chunks.zip(dy.chunks(ROWS_PER_TASK * outputs)) {
+        let chunks = d_inner.chunks_mut(ROWS_PER_TASK * ranks).zip(x.chunks(ROWS_PER_TASK * inputs));
+        for ((d_inner, x), dy) in chunks.zip(dy.chunks(ROWS_PER_TASK * outputs)) {
             let (rows, inner) = (x.len() / inputs, self.inner(x));
-            let mut d_inner = vec![0.0; rows * ranks];
             for (index, part) in self.parts.iter().enumerate() {
                 let (dy, width) = (View::new(&dy[part.columns.start..], outputs), part.columns.len());
                 Product { left: dy, right: View::new(&part.b, rank), rows, depth: width, columns: rank }
@@ -108,11 +125,9 @@ impl Tuned {
                 Product { left, right: dy, rows: rank, depth: rows, columns: width }
                     .add(&mut db[part.columns.start * rank..], width);
             }
-            let left = View::new(&d_inner, ranks);
-            Product { left, right: View::new(&self.a, inputs), rows, depth: ranks, columns: inputs }.add(dx, inputs);
-            Product { left: left.transposed(), right: View::new(x, inputs), rows: ranks, depth: rows, columns: inputs }
-                .add(da, inputs);
+            let left = View::new(d_inner, ranks).transposed();
+            Product { left, right: View::new(x, inputs), rows: ranks, depth: rows, columns: inputs }.add(da, inputs);
         }
-        gradients
+        (d_inner, gradients)
     }
 }

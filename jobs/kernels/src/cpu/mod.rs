@@ -6,15 +6,19 @@ pub mod attention;
 pub mod gemm;
 pub mod low_rank;
 pub mod packed;
+mod transpose;
 pub mod vector;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, Range};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, OnceLock};
 
 use candle_core::{CpuStorage, DType, Device, InplaceOp1, Layout, Result, Storage, Tensor, WithDType, bail};
 use rayon::prelude::*;
+pub use transpose::{transpose, transpose_into};
 
 /// Below this many values, a second thread costs more than it saves.
 const VALUES_PER_TASK: usize = 8192;
@@ -78,6 +82,28 @@ pub fn with_bytes<T>(tensor: &Tensor, read: impl FnOnce(&[u8]) -> T) -> Result<T
     })
 }
 
+/// The opposite: `read` fills the memory of a new float tensor.
+pub fn from_bytes<E: From<candle_core::Error>>(
+    dtype: DType,
+    shape: &[usize],
+    read: impl FnOnce(&mut [u8]) -> std::result::Result<(), E>,
+) -> std::result::Result<Tensor, E> {
+    fn filled<T: WithDType + bytemuck::Pod, E: From<candle_core::Error>>(
+        shape: &[usize],
+        read: impl FnOnce(&mut [u8]) -> std::result::Result<(), E>,
+    ) -> std::result::Result<Tensor, E> {
+        let mut values = vec![T::zeroed(); shape.iter().product()];
+        read(bytemuck::cast_slice_mut(&mut values))?;
+        Ok(Tensor::from_vec(values, shape, &Device::Cpu)?)
+    }
+    match dtype {
+        DType::BF16 => filled::<half::bf16, E>(shape, read),
+        DType::F16 => filled::<half::f16, E>(shape, read),
+        DType::F64 => filled::<f64, E>(shape, read),
+        _ => filled::<f32, E>(shape, read),
+    }
+}
+
 pub fn matrix(values: Vec<f32>, columns: usize) -> Result<Tensor> {
     let rows = values.len() / columns;
     Tensor::from_vec(values, (rows, columns), &Device::Cpu)
@@ -85,16 +111,35 @@ pub fn matrix(values: Vec<f32>, columns: usize) -> Result<Tensor> {
 
 /// Builds a vector from zeros in parallel, `size` values to a call of `fill`, which also gets the piece's index.
 /// Each piece is zeroed just before it is filled, which saves a pass over memory on one thread.
-pub fn build(length: usize, size: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Vec<f32> {
+pub fn build<T: Copy + Default + Send>(length: usize, size: usize, fill: impl Fn(usize, &mut [T]) + Sync) -> Vec<T> {
+    build_pieces(&Vec::from_iter((0..length).step_by(size).map(|start| size.min(length - start))), fill)
+}
+
+/// The same with pieces of any sizes.
+pub fn build_pieces<T: Copy + Default + Send>(sizes: &[usize], fill: impl Fn(usize, &mut [T]) + Sync) -> Vec<T> {
+    let length = sizes.iter().sum();
     let mut out = Vec::with_capacity(length);
-    out.spare_capacity_mut()[..length].par_chunks_mut(size).enumerate().for_each(|(index, piece)| {
-        piece.fill(MaybeUninit::new(0.0));
-        // SAFETY: the whole piece was written on the line above.
-        fill(index, unsafe { piece.assume_init_mut() });
-    });
+    let mut rest = &mut out.spare_capacity_mut()[..length];
+    Vec::from_iter(sizes.iter().filter_map(|&size| rest.split_off_mut(..size))).into_par_iter().enumerate().for_each(
+        |(index, piece)| {
+            piece.fill(MaybeUninit::new(T::default()));
+            // SAFETY: the whole piece was written on the line above.
+            fill(index, unsafe { piece.assume_init_mut() });
+        },
+    );
     // SAFETY: the pieces cover `length` values.
     unsafe { out.set_len(length) };
     out
+}
+
+/// Does `work` for each item in parallel, with the threads taking them from the first to the last.
+pub fn in_turn<I: Sync, T: Send + Sync>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
+    let (next, results) = (AtomicUsize::new(0), Vec::from_iter(items.iter().map(|_| OnceLock::new())));
+    (0..items.len()).into_par_iter().with_max_len(1).for_each(|_| {
+        let index = next.fetch_add(1, Ordering::Relaxed);
+        let _ = results[index].set(work(&items[index]));
+    });
+    results.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
 /// Builds a matrix row by row, in parallel. `fill` must be `#[inline(always)]` to get this CPU's vector instructions.
@@ -116,31 +161,24 @@ pub fn map_rows(rows: usize, columns: usize, fill: impl Fn(usize, &mut [f32]) + 
 /// Compiles `work`, which must be `#[inline(always)]`, for each vector instruction set and runs this CPU's.
 #[inline(always)]
 pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
-    pulp::Arch::new().dispatch(work)
+    instructions().dispatch(work)
+}
+
+/// The CPU's widest, unless REELPROOF_CPU is `avx2`, which tests and times that path on a newer one.
+pub fn instructions() -> pulp::Arch {
+    static CHOSEN: LazyLock<pulp::Arch> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        if std::env::var("REELPROOF_CPU").is_ok_and(|name| name == "avx2") {
+            return pulp::x86::V3::try_new().map_or(pulp::Arch::Scalar, pulp::Arch::V3);
+        }
+        pulp::Arch::new()
+    });
+    *CHOSEN
 }
 
 #[inline(always)]
 pub fn row(values: &[f32], index: usize, columns: usize) -> &[f32] {
     &values[index * columns..][..columns]
-}
-
-/// Writes the transpose of `source`, whose rows have `columns` values, into rows `stride` apart.
-pub fn transpose_into(out: &mut [f32], stride: usize, source: &[f32], columns: usize) {
-    const ROWS_AT_ONCE: usize = 16;
-    for (block, rows) in source.chunks(ROWS_AT_ONCE * columns).enumerate() {
-        for column in 0..columns {
-            let line = &mut out[column * stride + block * ROWS_AT_ONCE..];
-            for (out, row) in line.iter_mut().zip(rows.chunks_exact(columns)) {
-                *out = row[column];
-            }
-        }
-    }
-}
-
-pub fn transpose(source: &[f32], columns: usize) -> Vec<f32> {
-    let mut out = vec![0.0; source.len()];
-    transpose_into(&mut out, source.len() / columns, source, columns);
-    out
 }
 
 /// Splits `0..total` into the fewest ranges of at most `most`, as even as they can be.

@@ -35,7 +35,8 @@ fn reduce(a: &[f32], b: &[f32], start: f32, term: impl Fn(f32, f32) -> f32, join
             lanes[lane] = join(lanes[lane], term(a[lane], b[lane]));
         }
     }
-    let mut width = LANES;
+    // Or the compiler vectorises the loop above as narrowly as the last of these additions.
+    let (mut lanes, mut width) = (std::hint::black_box(lanes), LANES);
     while width > 1 {
         width /= 2;
         for lane in 0..width {
@@ -84,6 +85,22 @@ pub fn exponentiate(values: &mut [f32], temperature: f32) -> (f32, f32) {
     (max, sum_by(values, |x| x))
 }
 
+/// The same within 1e-4, for values that are about to be rounded to 16 bits. Returns their sum.
+#[inline(always)]
+pub fn exponentiate_roughly(values: &mut [f32], temperature: f32) -> f32 {
+    let (max, sharpness) = (max_by(values, |x| x), std::f32::consts::LOG2_E / temperature);
+    for value in values.iter_mut() {
+        let power = (*value - max) * sharpness;
+        let power = if power < -125.0 { -125.0 } else { power };
+        let shifted = power + ROUNDER;
+        let rest = power - (shifted - ROUNDER);
+        let series =
+            [0.242_611_1, 0.693_261, 0.999_928_1].iter().fold(0.055_171_67_f32, |sum, &term| sum.mul_add(rest, term));
+        *value = series * f32::from_bits((shifted.to_bits() << 23).wrapping_add(1.0_f32.to_bits()));
+    }
+    sum_by(values, |x| x)
+}
+
 /// Turns logits into probabilities and returns the logarithm of one, which stays exact where that one underflows.
 pub fn log_softmax_at(logits: &mut [f32], temperature: f32, index: usize) -> f32 {
     vectorised(
@@ -109,5 +126,13 @@ mod tests {
         }
         assert_eq!(exp(f32::NEG_INFINITY), 0.0);
         assert!(exp(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn the_rough_one_is_within_its_bound() {
+        let exponents = Vec::from_iter((-8000..=0).map(|step| step as f32 / 100.0));
+        let mut values = exponents.clone();
+        super::exponentiate_roughly(&mut values, 1.0);
+        assert!(values.iter().zip(exponents).all(|(value, x)| (value / x.exp() - 1.0).abs() < 1e-4));
     }
 }

@@ -1,7 +1,7 @@
 //! One transformer layer, of a decoder or a vision tower.
 
 use candle_core::Tensor;
-use reelproof_kernels::{Angles, Heads, LowRank, Ops, Span};
+use reelproof_kernels::{Activation, Angles, Heads, LowRank, Ops, Span};
 
 use super::layers::{Norm, NormSpec, Projection, ProjectionSpec};
 use crate::{Gradients, Parameter, Result, Source};
@@ -34,7 +34,7 @@ impl BlockSpec {
             projections: self.projections.iter().map(|spec| spec.load(ops, source)).collect::<Result<_>>()?,
             norms: self.norms.iter().map(|spec| spec.load(ops, source)).collect::<Result<_>>()?,
             head_norms: self.head_norms.iter().map(|spec| spec.load(ops, source)).collect::<Result<_>>()?,
-            gated: self.projections[UP].parts.len() == 2,
+            activation: if self.projections[UP].parts.len() == 2 { Activation::GatedSilu } else { Activation::Gelu },
             heads: self.heads,
             causal: self.causal,
             ops: ops.clone(),
@@ -46,8 +46,7 @@ pub struct Block {
     norms: Vec<Norm>,
     projections: Vec<Projection>,
     head_norms: Vec<Norm>,
-    /// SiLU with a gate, or else GELU.
-    gated: bool,
+    activation: Activation,
     pub heads: Heads,
     causal: bool,
     ops: Ops,
@@ -95,10 +94,6 @@ impl Pass<'_> {
         self.lora.is_none().then_some(found)
     }
 
-    fn activate(&self, wide: &Tensor) -> Result<Tensor> {
-        Ok(if self.block.gated { self.block.ops.gated_silu(wide) } else { self.block.ops.gelu(wide) }?)
-    }
-
     /// Queries, keys and values, apart.
     fn split(&self, qkv: &Tensor) -> Result<[Tensor; 3]> {
         let (queries, keys) = (self.block.heads.query_width(), self.block.heads.key_value_width() / 2);
@@ -121,14 +116,27 @@ impl Pass<'_> {
     }
 
     pub fn attend(&self, entered: &Entered, spans: &[Span]) -> Result<Attended> {
-        let Block { norms, heads, causal, ops, .. } = self.block;
-        let mixed = ops.attention(&entered.qkv, *heads, spans, *causal)?;
+        let Block { heads, causal, ops, .. } = self.block;
+        self.widen(ops.attention(&entered.qkv, *heads, spans, *causal)?)
+    }
+
+    /// As [`Self::attend`], for runs of rows that see all of their own run.
+    pub fn attend_within(&self, entered: &Entered, lengths: &[usize]) -> Result<Attended> {
+        self.widen(self.block.ops.attention_within(&entered.qkv, self.block.heads, lengths)?)
+    }
+
+    fn widen(&self, mixed: Tensor) -> Result<Attended> {
         let middle = self.project(OUT, &mixed, Some(self.x))?;
-        Ok(Attended { wide: self.project(UP, &norms[1].forward(&middle)?, None)?, mixed, middle })
+        Ok(Attended { wide: self.project(UP, &self.block.norms[1].forward(&middle)?, None)?, mixed, middle })
     }
 
     pub fn leave(&self, attended: &Attended) -> Result<Tensor> {
-        self.project(DOWN, &self.activate(&attended.wide)?, Some(&attended.middle))
+        let (Block { projections, activation, ops, .. }, lora) = (self.block, self.lora.map(|lora| &lora[DOWN]));
+        Ok(projections[DOWN].linear.forward_activated(
+            (ops, *activation, &attended.wide),
+            lora,
+            Some(&attended.middle),
+        )?)
     }
 
     /// Goes back through `leave` and `attend`. Also returns the gradient of the shared prefix's keys and values.
@@ -140,10 +148,9 @@ impl Pass<'_> {
         dy: &Tensor,
         found: &mut Gradients,
     ) -> Result<(Unwound, Option<Tensor>)> {
-        let Block { norms, gated, heads, causal, ops, .. } = self.block;
-        let d_active = self.project_back(DOWN, &self.activate(&wide)?, dy, found)?;
-        let d_wide =
-            if *gated { ops.gated_silu_backward(&wide, &d_active) } else { ops.gelu_backward(&wide, &d_active) }?;
+        let Block { norms, activation, heads, causal, ops, .. } = self.block;
+        let d_active = self.project_back(DOWN, &ops.activate(*activation, &wide)?, dy, found)?;
+        let d_wide = ops.activate_backward(*activation, &wide, &d_active)?;
         drop((wide, d_active));
         let d_normed = self.project_back(UP, &norms[1].forward(&middle)?, &d_wide, found)?;
         drop(d_wide);

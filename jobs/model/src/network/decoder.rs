@@ -1,7 +1,7 @@
 //! A Llama-style decoder over a shared prefix and its branches.
 
 use candle_core::{DType, Tensor};
-use reelproof_kernels::{Angles, Heads, KeyValues, Linear, LowRank, Ops, Span};
+use reelproof_kernels::{Angles, KeyValues, Linear, LowRank, Ops, Span, add};
 
 use super::block::{Attended, Block, BlockSpec, Entered, Pass, Unwound};
 use super::layers::{Norm, NormSpec};
@@ -33,10 +33,6 @@ impl DecoderSpec {
 
     pub fn hidden(&self) -> usize {
         self.embeddings.shape[1]
-    }
-
-    pub fn heads(&self) -> Heads {
-        self.blocks[0].heads
     }
 
     pub fn tied(&self) -> bool {
@@ -189,14 +185,15 @@ impl Decoder {
                 first += lane.rows;
             }
             let goes_on = index + 1 < self.blocks.len() || lanes[0].shared.is_some();
-            let attended = goes_on.then(|| pass.attend(&entered, &spans(lanes, index))).transpose()?;
+            let spans = Vec::from_iter(lanes.iter().map(|lane| span(lane.rows, lane.shared, lane.own, index)));
+            let attended = goes_on.then(|| pass.attend(&entered, &spans)).transpose()?;
             let output = attended.as_ref().map(|attended| pass.leave(attended)).transpose()?;
             if let Some(tape) = &mut tape {
                 tape.inputs.push(x.clone());
                 tape.kept.extend((!tape.recompute).then_some((entered, attended)));
             }
             if let Some(output) = output {
-                x = input.deep.get(index).map_or(Ok(output.clone()), |more| &output + more)?;
+                x = input.deep.get(index).map_or(Ok(output.clone()), |more| add(&output, more))?;
             }
         }
         tape.into_iter().for_each(|tape| tape.angles = Some(angles.clone()));
@@ -204,18 +201,20 @@ impl Decoder {
     }
 
     /// Goes back through the last block that is still on the tape, and frees it. For a prefix, `from_branches` is the
-    /// gradient of its keys and values in that block; branches return their share of it.
+    /// gradient of its keys and values in that block; branches return their share of it. Each run is a shared prefix
+    /// and its own cache, all of whose tokens are on the tape.
     pub fn step_back(
         &self,
         tape: &mut Tape,
-        lanes: &[Lane],
+        runs: &[(Option<&Cache>, &Cache)],
         lora: Option<&Lora>,
         from_branches: Option<Tensor>,
         found: &mut Gradients,
     ) -> Result<Option<Tensor>> {
         let x = tape.inputs.pop().ok_or_else(|| candle_core::Error::msg("the tape has ended"))?;
-        let (index, heads) = (tape.inputs.len(), self.spec.heads());
-        let (pass, spans) = (self.pass(index, &x, tape.angles.as_ref(), lora), spans(lanes, index));
+        let index = tape.inputs.len();
+        let spans = Vec::from_iter(runs.iter().map(|&(shared, own)| span(own.tokens, shared, own, index)));
+        let pass = self.pass(index, &x, tape.angles.as_ref(), lora);
         let (entered, attended) = tape.kept.pop().map_or_else(|| pass.enter().map(|entered| (entered, None)), Ok)?;
         let (mut unwound, shared) = match tape.dx.take() {
             Some(dy) => {
@@ -225,18 +224,13 @@ impl Decoder {
             None => (Unwound { d_qkv: entered.qkv.zeros_like()?, skipped: None }, None),
         };
         if let Some(from_branches) = from_branches {
-            unwound.d_qkv = (unwound.d_qkv + from_branches.pad_with_zeros(1, heads.query_width(), 0)?)?;
+            unwound.d_qkv = add(&unwound.d_qkv, &from_branches)?;
         }
         tape.dx = Some(pass.back_out(&entered, unwound, found)?);
         Ok(shared)
     }
 }
 
-fn spans<'a>(lanes: &'a [Lane], layer: usize) -> Vec<Span<'a>> {
-    let span = |lane: &'a Lane| Span {
-        rows: lane.rows,
-        shared: lane.shared.map(|shared| &shared.layers[layer]),
-        own: &lane.own.layers[layer],
-    };
-    lanes.iter().map(span).collect()
+fn span<'a>(rows: usize, shared: Option<&'a Cache>, own: &'a Cache, layer: usize) -> Span<'a> {
+    Span { rows, shared: shared.map(|shared| &shared.layers[layer]), own: &own.layers[layer] }
 }

@@ -1,10 +1,10 @@
 //! A vision transformer, and the mergers that turn its patches into the decoder's tokens.
 
 use candle_core::{DType, Tensor};
-use reelproof_kernels::{Angles, KeyValues, Ops, Span};
+use reelproof_kernels::{Angles, Ops, Span};
 use reelproof_media::Frame;
 
-use super::block::{Attended, Block, BlockSpec, Entered, Pass};
+use super::block::{Block, BlockSpec, Pass};
 use super::layers::{Norm, NormSpec, Projection, ProjectionSpec};
 use super::patches::{Geometry, Slice};
 use crate::parameters::accumulate;
@@ -37,6 +37,9 @@ pub struct MergerSpec {
 }
 
 impl TowerSpec {
+    /// On a CPU, where each fills the other's waits.
+    pub const PIECES_AT_ONCE: usize = 2;
+
     /// Enough rows to use the weights well, and on a CPU few enough that activations stay in its cache.
     pub fn patches_at_once(on_gpu: bool) -> usize {
         if on_gpu { 8192 } else { 1024 }
@@ -198,27 +201,14 @@ impl Tower {
         })
     }
 
-    /// Runs a block up to its MLP's activation, and hands `then` the results.
-    fn run_block<T>(
-        &self,
-        index: usize,
-        x: &Tensor,
-        piece: &Piece,
-        then: impl FnOnce(Pass, Entered, Attended, &[Span]) -> Result<T>,
-    ) -> Result<T> {
-        let pass = Pass { block: &self.blocks[index], x, angles: piece.angles.as_ref(), lora: None };
+    /// With the lengths of the runs of rows that attend to each other there.
+    fn pass<'a>(&'a self, index: usize, x: &'a Tensor, piece: &'a Piece) -> (Pass<'a>, Vec<usize>) {
         let whole = [piece.windows.iter().sum()];
-        let lengths =
-            if self.spec.unwindowed.contains(&index) { &whole[..] } else { &piece.windows }.repeat(piece.slices);
-        let (entered, mut first) = (pass.enter()?, 0);
-        let mut stored: Vec<KeyValues> = lengths.iter().map(|_| self.ops.key_values(pass.block.heads)).collect();
-        for (own, &rows) in stored.iter_mut().zip(&lengths) {
-            own.append(&entered.qkv.narrow(0, first, rows)?)?;
-            first += rows;
-        }
-        let spans: Vec<_> = stored.iter().zip(lengths).map(|(own, rows)| Span { rows, shared: None, own }).collect();
-        let attended = pass.attend(&entered, &spans)?;
-        then(pass, entered, attended, &spans)
+        let lengths = if self.spec.unwindowed.contains(&index) { &whole[..] } else { &piece.windows };
+        (
+            Pass { block: &self.blocks[index], x, angles: piece.angles.as_ref(), lora: None },
+            lengths.repeat(piece.slices),
+        )
     }
 
     /// A row a token, with the mergers' outputs side by side.
@@ -226,11 +216,18 @@ impl Tower {
         let (geometry, mut features) = (&self.spec.geometry, Vec::new());
         let slice = geometry.slice(geometry.grid(frames));
         let slices_at_once = (TowerSpec::patches_at_once(self.ops.device().is_cuda()) / slice.places.len()).max(1);
-        for frames in frames.chunks(slices_at_once * geometry.frames_per_slice) {
+        let taped = tape.is_some();
+        let run = |frames: &[Frame]| {
             let mut piece = self.piece(frames, &slice)?;
-            features.push(self.forward_piece(&mut piece, tape.is_some())?);
-            if let Some(tape) = &mut tape {
-                tape.push(piece);
+            Result::Ok((self.forward_piece(&mut piece, taped)?, piece))
+        };
+        let pieces = Vec::from_iter(frames.chunks(slices_at_once * geometry.frames_per_slice));
+        for together in pieces.chunks(TowerSpec::PIECES_AT_ONCE) {
+            for (own, piece) in self.ops.map(together.iter().copied(), run)? {
+                features.push(own);
+                if let Some(tape) = &mut tape {
+                    tape.push(piece);
+                }
             }
         }
         Ok(Tensor::cat(&features, 0)?)
@@ -245,7 +242,9 @@ impl Tower {
         let mut merged = vec![None; mergers.len()];
         for index in 0..self.blocks.len() {
             piece.tape.extend(taped.then(|| x.clone()));
-            x = self.run_block(index, &x, piece, |pass, _, attended, _| pass.leave(&attended))?;
+            let (pass, lengths) = self.pass(index, &x, piece);
+            let attended = pass.attend_within(&pass.enter()?, &lengths)?;
+            x = pass.leave(&attended)?;
             for (merger, slot) in mergers.iter().zip(&mut merged).filter(|(merger, _)| merger.after_block == index) {
                 *slot = merger.forward(&x)?.pop().map(|(_, output)| output);
             }
@@ -274,10 +273,12 @@ impl Tower {
                 }
                 piece.tape.truncate(index + 1);
                 let Some(dy) = dx else { continue };
-                *dy = self.run_block(index, &piece.tape[index], piece, |pass, entered, attended, spans| {
-                    let (unwound, _) = pass.unwind(&entered, attended, spans, dy, &mut found)?;
-                    pass.back_out(&entered, unwound, &mut found)
-                })?;
+                let (pass, lengths) = self.pass(index, &piece.tape[index], piece);
+                let entered = pass.enter()?;
+                let stored = self.ops.key_values_of_runs(&entered.qkv, pass.block.heads, &lengths)?;
+                let spans = Span::of_runs(&stored, &lengths);
+                let (unwound, _) = pass.unwind(&entered, pass.attend(&entered, &spans)?, &spans, dy, &mut found)?;
+                *dy = pass.back_out(&entered, unwound, &mut found)?;
             }
             sink.take(found)?;
         }

@@ -1,22 +1,27 @@
 //! Products with weights that are packed once as 16-bit pairs for the CPU's pairwise dot-product instruction.
 
+mod attention;
 #[cfg(test)]
 mod tests;
 mod tile;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use std::ops::Range;
+use std::sync::Mutex;
+
 use candle_core::{DType, Tensor};
 use rayon::prelude::*;
 
-use super::{even_ranges, vectorised};
+pub use self::attention::attention;
+use super::gemm::View;
+use super::{build, even_ranges, transpose_into};
 
-/// Values along a row that share one scale. Fewer would be more exact and slower.
-const MOST_PER_BLOCK: usize = 512;
 /// The encoded rows that one task multiplies stay in the second-level cache.
 const ROW_BYTES_PER_TASK: usize = 192 << 10;
+/// Each band reads all the weights, and with fewer rows would wait for them.
+const FEWEST_ROWS_IN_A_BAND: usize = 64;
 const COLUMNS_PER_TASK: usize = 192;
-const VALUES_PER_ENCODING_TASK: usize = 16384;
 
 /// A 16-bit number format and the kernel that multiplies it.
 #[derive(Clone, Copy)]
@@ -24,9 +29,12 @@ pub struct Format {
     name: &'static str,
     /// Output columns in one panel of weights.
     width: usize,
+    /// The most values along a row that share one scale. None for a format without scales, whose row is one block.
+    block: Option<usize>,
     /// Encodes a block, and returns the scale that turns its words back into values.
     encode: fn(&[f32], &mut [u16]) -> f32,
-    decode: fn(u16) -> f32,
+    /// Turns pairs back into their first and second values, given each pair's scale.
+    decode: fn(&[[u16; 2]], &[f32], [&mut [f32]; 2]),
     /// Has the safety conditions of [`tile::multiply`].
     multiply: unsafe fn(&tile::Task),
 }
@@ -35,19 +43,15 @@ impl Format {
     /// The fastest format that this CPU has instructions for.
     pub fn detect() -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
-        return x86::avx512_bf16().or_else(x86::avx2_fixed);
+        return x86::avx512_bf16()
+            .filter(|_| matches!(super::instructions(), pulp::Arch::V4(_)))
+            .or_else(x86::avx2_fixed);
         #[cfg(not(target_arch = "x86_64"))]
         None
     }
 
     pub fn name(&self) -> &'static str {
         self.name
-    }
-
-    fn encode_row(&self, blocks: Blocks, values: &[f32], words: &mut [u16], scales: &mut [f32]) {
-        for ((values, words), scale) in values.chunks(blocks.size).zip(words.chunks_mut(blocks.size)).zip(scales) {
-            *scale = (self.encode)(values, words);
-        }
     }
 }
 
@@ -61,16 +65,67 @@ struct Blocks {
 }
 
 impl Blocks {
-    fn of(depth: usize) -> Self {
-        let size = depth.div_ceil(depth.div_ceil(MOST_PER_BLOCK)).next_multiple_of(32);
+    fn of(depth: usize, most: Option<usize>) -> Self {
+        let size = depth.div_ceil(depth.div_ceil(most.unwrap_or(depth))).next_multiple_of(32);
         Self { size, count: depth.div_ceil(size), words: depth.next_multiple_of(2) }
     }
 }
 
 /// One cache line, so that no vector load straddles two.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
 struct Line([u16; 32]);
+
+// SAFETY: a line is 64 bytes of integers, with no padding.
+unsafe impl bytemuck::Zeroable for Line {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for Line {}
+
+/// Rows in a format's words.
+#[derive(Default)]
+struct Encoded {
+    /// In pairs, which are moved as 32-bit values.
+    words: Vec<u32>,
+    /// Row, block.
+    scales: Vec<f32>,
+}
+
+impl Encoded {
+    fn resize(&mut self, blocks: Blocks, rows: usize) {
+        self.words.resize(rows * blocks.words / 2, 0);
+        self.scales.resize(rows * blocks.count, 0.0);
+    }
+
+    fn set(&mut self, format: Format, blocks: Blocks, row: usize, values: &[f32]) {
+        let words = &mut bytemuck::cast_slice_mut::<_, u16>(&mut self.words)[row * blocks.words..][..blocks.words];
+        let slots = words.chunks_mut(blocks.size).zip(&mut self.scales[row * blocks.count..]);
+        for (values, (words, scale)) in values.chunks(blocks.size).zip(slots) {
+            *scale = (format.encode)(values, words);
+        }
+    }
+
+    fn refill<'a>(&mut self, format: Format, blocks: Blocks, rows: impl ExactSizeIterator<Item = &'a [f32]>) {
+        self.resize(blocks, rows.len());
+        rows.enumerate().for_each(|(row, values)| self.set(format, blocks, row, values));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    Rows(&'a [f32]),
+    /// So many rows, each of which is made when it is needed, and never stored.
+    Made(usize, &'a (dyn Fn(usize, &mut [f32]) + Sync)),
+}
+
+/// Gets some rows of a result, while they are still in the cache.
+pub type Finish<'a> = &'a (dyn Fn(Range<usize>, &mut [f32]) + Sync);
+
+#[derive(Clone, Copy, Default)]
+pub struct Terms<'a> {
+    pub bias: Option<&'a [f32]>,
+    pub residual: Option<&'a [f32]>,
+    pub finish: Option<Finish<'a>>,
+}
 
 /// A weight matrix of `outputs` × `inputs`.
 pub struct Packed {
@@ -99,8 +154,16 @@ impl Packed {
         }
         let words = &*super::values_of::<half::bf16>(weights)?;
         Ok(Self::from_panels(format, outputs, inputs, |first, rows| {
-            rows.iter_mut().zip(&words[first * inputs..]).for_each(|(out, word)| *out = decode_bf16(word.to_bits()));
+            rows.iter_mut().zip(&words[first * inputs..]).for_each(|(out, word)| *out = from_bf16(word.to_bits()));
         }))
+    }
+
+    /// Of the transpose of `source`, which is `inputs` × `outputs`.
+    pub fn of_columns(format: Format, source: View, outputs: usize, inputs: usize) -> Self {
+        let (values, stride) = source.contiguous_rows();
+        Self::from_panels(format, outputs, inputs, |first, rows| {
+            transpose_into(rows, inputs, View::new(&values[first..], stride), [inputs, rows.len() / inputs]);
+        })
     }
 
     pub fn transposed(&self) -> Self {
@@ -108,12 +171,11 @@ impl Packed {
         Self::from_panels(self.format, self.inputs, self.outputs, |first, rows| {
             let panels = self.lines.chunks(self.lines_per_panel()).zip(self.scales.chunks(self.blocks.count * width));
             for (panel, (lines, scales)) in panels.enumerate() {
-                for (input, row) in (first..).zip(rows.chunks_exact_mut(self.outputs)) {
-                    let pairs = lines[input / 2 * width / 16..].iter().flat_map(|line| line.0.as_chunks::<2>().0);
-                    let scales = &scales[input / self.blocks.size * width..][..width];
-                    for ((out, scale), pair) in row[panel * width..].iter_mut().zip(scales).zip(pairs) {
-                        *out = decode(pair[input % 2]) * scale;
-                    }
+                let pairs = bytemuck::cast_slice(lines).chunks_exact(width).zip((0..).step_by(2)).skip(first / 2);
+                for (two, (pairs, input)) in rows.chunks_mut(2 * self.outputs).zip(pairs) {
+                    let (even, odd) = two.split_at_mut(self.outputs);
+                    let sides = [even, odd].map(|row| row.get_mut(panel * width..).unwrap_or_default());
+                    decode(pairs, &scales[input / self.blocks.size * width..], sides);
                 }
             }
         })
@@ -121,25 +183,21 @@ impl Packed {
 
     /// `read` fills in the rows of one panel, given the first one's index.
     fn from_panels(format: Format, outputs: usize, inputs: usize, read: impl Fn(usize, &mut [f32]) + Sync) -> Self {
-        let (width, blocks) = (format.width, Blocks::of(inputs));
-        let (panels, lines_per_panel) = (outputs.div_ceil(width), blocks.words * width / 32);
-        let mut lines = vec![Line([0; 32]); panels * lines_per_panel];
+        let (width, blocks) = (format.width, Blocks::of(inputs, format.block));
+        let (panels, lines_per_panel, pairs) = (outputs.div_ceil(width), blocks.words * width / 32, blocks.words / 2);
         let mut scales = vec![0.0; panels * blocks.count * width];
-        let pieces = lines.par_chunks_mut(lines_per_panel).zip(scales.par_chunks_mut(blocks.count * width));
-        pieces.enumerate().for_each(|(panel, (lines, scales))| {
-            let mut rows = vec![0.0; width.min(outputs - panel * width) * inputs];
+        let of_panels = Vec::from_iter(scales.chunks_mut(blocks.count * width).map(Mutex::new));
+        let lines = build(panels * lines_per_panel, lines_per_panel, |panel, lines: &mut [Line]| {
+            let (count, mut encoded) = (width.min(outputs - panel * width), Encoded::default());
+            let mut rows = vec![0.0; count * inputs];
             read(panel * width, &mut rows);
-            let (mut words, mut row_scales) = (vec![0; blocks.words], vec![0.0; blocks.count]);
-            for (output, row) in rows.chunks_exact(inputs).enumerate() {
-                format.encode_row(blocks, row, &mut words, &mut row_scales);
-                for (line, pair) in lines[output / 16..].iter_mut().step_by(width / 16).zip(words.as_chunks::<2>().0) {
-                    line.0.as_chunks_mut::<2>().0[output % 16] = *pair;
-                }
-                for (block, &scale) in row_scales.iter().enumerate() {
-                    scales[block * width + output] = scale;
-                }
-            }
+            encoded.refill(format, blocks, rows.chunks_exact(inputs));
+            let words = View::new(bytemuck::cast_slice(&encoded.words), pairs);
+            transpose_into(bytemuck::cast_slice_mut(lines), width, words, [count, pairs]);
+            let scales = &mut of_panels[panel].lock().expect("only this task locks it");
+            transpose_into(scales, width, View::new(&encoded.scales, blocks.count), [count, blocks.count]);
         });
+        drop(of_panels);
         Self { format, outputs, inputs, blocks, lines, scales }
     }
 
@@ -147,57 +205,115 @@ impl Packed {
         self.blocks.words * self.format.width / 32
     }
 
-    /// `x` times the transposed weights, plus a bias and a residual. Each row's result depends on that row alone.
-    pub fn multiply(&self, x: &[f32], bias: Option<&[f32]>, residual: Option<&[f32]>) -> Vec<f32> {
-        let rows = x.len() / self.inputs;
-        assert!(x.len() == rows * self.inputs, "ragged input");
+    pub fn multiply(&self, x: &[f32]) -> Vec<f32> {
+        assert!(x.len().is_multiple_of(self.inputs), "ragged input");
+        self.multiply_with(Input::Rows(x), Terms::default())
+    }
+
+    /// The input times the transposed weights, plus the terms. Each row's result depends on that row alone.
+    pub fn multiply_with(&self, x: Input, Terms { bias, residual, finish }: Terms) -> Vec<f32> {
+        let rows = match x {
+            Input::Rows(x) => x.len() / self.inputs,
+            Input::Made(rows, _) => rows,
+        };
         assert!(bias.is_none_or(|bias| bias.len() == self.outputs), "bias of the wrong length");
         assert!(residual.is_none_or(|residual| residual.len() == rows * self.outputs), "residual of the wrong shape");
-        let (words, scales) = self.encode(x, rows);
-
         let tiles_per_task = (ROW_BYTES_PER_TASK / (2 * self.blocks.words * tile::ROWS)).clamp(4, 32);
-        let panels = even_ranges(self.outputs.div_ceil(self.format.width), COLUMNS_PER_TASK / self.format.width);
-        let pieces: Vec<_> = even_ranges(rows.div_ceil(tile::ROWS), tiles_per_task)
-            .map(|tiles| tiles.start * tile::ROWS..rows.min(tiles.end * tile::ROWS))
-            .flat_map(|rows| panels.clone().map(move |panels| (rows.clone(), panels)))
-            .collect();
+        let panels =
+            Vec::from_iter(even_ranges(self.outputs.div_ceil(self.format.width), COLUMNS_PER_TASK / self.format.width));
+        let bands = even_ranges(rows.div_ceil(tile::ROWS), tiles_per_task);
+        // As many for each thread, so that none has to take over a band that another's cache holds.
+        let bands = match bands.count() {
+            0 | 1 if rows < 2 * FEWEST_ROWS_IN_A_BAND => rows.min(1),
+            count => count.next_multiple_of(rayon::current_num_threads().min(rows / FEWEST_ROWS_IN_A_BAND).max(1)),
+        };
         let mut result = Vec::with_capacity(rows * self.outputs);
-        let out = tile::Output(result.as_mut_ptr());
-        pieces.into_par_iter().with_max_len(1).for_each(|(rows, panels)| {
-            let task = tile::Task { weights: self, words: &words, scales: &scales, bias, residual, out, rows, panels };
-            // SAFETY: a `Format` is only made for a CPU that has its instructions. `words` and `scales` hold every
-            // row, `out` has room for the whole result, and no two pieces overlap.
-            unsafe { (self.format.multiply)(&task) }
+        let out = &tile::Output(result.as_mut_ptr());
+        (0..bands).into_par_iter().with_max_len(1).for_each(|band| {
+            let [first, end] =
+                [band, band + 1].map(|band| rows.min(band * rows.div_ceil(tile::ROWS) / bands * tile::ROWS));
+            let mut input = Encoded::default();
+            match x {
+                Input::Rows(x) => input.refill(
+                    self.format,
+                    self.blocks,
+                    x[first * self.inputs..end * self.inputs].chunks_exact(self.inputs),
+                ),
+                Input::Made(_, make) => {
+                    let mut values = vec![0.0; self.inputs];
+                    input.resize(self.blocks, end - first);
+                    for row in first..end {
+                        make(row, &mut values);
+                        input.set(self.format, self.blocks, row - first, &values);
+                    }
+                }
+            }
+            let (out, residual) = (
+                tile::Output(out.0.wrapping_add(first * self.outputs)),
+                residual.map(|all| &all[first * self.outputs..]),
+            );
+            panels.par_iter().with_max_len(1).for_each(|panels| {
+                let task = tile::Task {
+                    weights: self,
+                    input: &input,
+                    bias,
+                    residual,
+                    out,
+                    rows: end - first,
+                    panels: panels.clone(),
+                };
+                // SAFETY: a `Format` is only made for a CPU that has its instructions. `input` holds the band's rows,
+                // `out` has room for their result, and no two tasks overlap.
+                unsafe { (self.format.multiply)(&task) }
+            });
+            if let Some(finish) = finish {
+                // SAFETY: the band's tasks have written all of its rows, and have ended.
+                finish(first..end, unsafe { std::slice::from_raw_parts_mut(out.0, (end - first) * self.outputs) });
+            }
         });
-        // SAFETY: the pieces cover the result, and each has written all of its part.
+        // SAFETY: the tasks cover the result, and each has written all of its part.
         unsafe { result.set_len(rows * self.outputs) };
         result
     }
 
-    fn encode(&self, x: &[f32], rows: usize) -> (Vec<u16>, Vec<f32>) {
-        let blocks = self.blocks;
-        let (mut words, mut scales) = (vec![0; rows * blocks.words], vec![0.0; rows * blocks.count]);
-        (x.par_chunks(self.inputs), words.par_chunks_mut(blocks.words), scales.par_chunks_mut(blocks.count))
-            .into_par_iter()
-            .with_min_len(VALUES_PER_ENCODING_TASK.div_ceil(self.inputs))
-            .for_each(|(x, words, scales)| self.format.encode_row(blocks, x, words, scales));
-        (words, scales)
+    /// The same on this thread alone. `input` is scratch.
+    fn multiply_into<'a>(&self, rows: impl ExactSizeIterator<Item = &'a [f32]>, input: &mut Encoded, out: &mut [f32]) {
+        let (count, panels) = (rows.len(), 0..self.outputs.div_ceil(self.format.width));
+        assert!(out.len() >= count * self.outputs, "output too short");
+        input.refill(self.format, self.blocks, rows);
+        let out = tile::Output(out.as_mut_ptr());
+        // SAFETY: as in `multiply`, with one task.
+        unsafe {
+            (self.format.multiply)(&tile::Task {
+                weights: self,
+                input,
+                bias: None,
+                residual: None,
+                out,
+                rows: count,
+                panels,
+            })
+        }
     }
 }
 
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 fn encode_bf16(values: &[f32], words: &mut [u16]) -> f32 {
-    vectorised(
-        #[inline(always)]
-        || {
-            for (word, value) in words.iter_mut().zip(values) {
-                *word = half::bf16::from_f32(*value).to_bits();
-            }
-        },
-    );
+    words.iter_mut().zip(values).for_each(|(word, value)| *word = half::bf16::from_f32(*value).to_bits());
     1.0
 }
 
-fn decode_bf16(word: u16) -> f32 {
+fn from_bf16(word: u16) -> f32 {
     f32::from_bits(u32::from(word) << 16)
+}
+
+/// A format's `decode`, from that of one word.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+#[inline(always)]
+fn decode_with(value: impl Fn(u16) -> f32, pairs: &[[u16; 2]], scales: &[f32], sides: [&mut [f32]; 2]) {
+    for (side, shift) in sides.into_iter().zip([0, 16]) {
+        for ((out, &pair), scale) in side.iter_mut().zip(pairs).zip(scales) {
+            *out = value((bytemuck::cast::<_, u32>(pair) >> shift) as u16) * scale;
+        }
+    }
 }

@@ -1,12 +1,13 @@
 use rand::{RngExt, SeedableRng};
 
 use super::tile::{self, Pairs, Task};
-use super::{Format, Packed, decode_bf16, encode_bf16};
+use super::{Format, Packed, decode_with, encode_bf16, from_bf16};
 
 /// The AVX-512 kernel's shape and arithmetic in plain code, so that any CPU tests its packing and loops.
 struct EmulatedBf16;
 
 impl Pairs<16> for EmulatedBf16 {
+    const ONE_BLOCK: bool = true;
     type Words = [u32; 16];
     type Sums = [f32; 16];
 
@@ -24,7 +25,7 @@ impl Pairs<16> for EmulatedBf16 {
     }
 
     unsafe fn dot(sums: [f32; 16], a: [u32; 16], b: [u32; 16]) -> [f32; 16] {
-        let product = |a: u32, b: u32| decode_bf16(a as u16) * decode_bf16(b as u16);
+        let product = |a: u32, b: u32| from_bf16(a as u16) * from_bf16(b as u16);
         std::array::from_fn(|lane| sums[lane] + product(a[lane] >> 16, b[lane] >> 16) + product(a[lane], b[lane]))
     }
 
@@ -37,7 +38,14 @@ impl Pairs<16> for EmulatedBf16 {
 
 fn emulated_bf16() -> Format {
     let multiply: unsafe fn(&Task) = tile::multiply::<EmulatedBf16, 16, 4>;
-    Format { name: "emulated-bf16", width: 64, encode: encode_bf16, decode: decode_bf16, multiply }
+    Format {
+        name: "emulated-bf16",
+        width: 64,
+        block: None,
+        encode: encode_bf16,
+        decode: |pairs, scales, sides| decode_with(from_bf16, pairs, scales, sides),
+        multiply,
+    }
 }
 
 fn formats() -> Vec<Format> {
@@ -68,9 +76,9 @@ fn every_format_multiplies_ragged_shapes_in_both_directions() {
             let weights = random(outputs * inputs);
             let packed = Packed::new(format, &weights, inputs);
             let (x, dy) = (random(rows * inputs), random(rows * outputs));
-            let forward = error(&packed.multiply(&x, None, None), &x, &weights, inputs);
+            let forward = error(&packed.multiply(&x), &x, &weights, inputs);
             let flipped = crate::cpu::transpose(&weights, inputs);
-            let backward = error(&packed.transposed().multiply(&dy, None, None), &dy, &flipped, outputs);
+            let backward = error(&packed.transposed().multiply(&dy), &dy, &flipped, outputs);
             assert!(forward.max(backward) < 5e-3, "{} at {rows}x{inputs}x{outputs}: {forward} {backward}", format.name);
         }
     }
@@ -83,8 +91,7 @@ fn no_format_is_less_exact_than_bf16_with_outliers_tiny_values_or_the_largest_su
         random(8 * inputs).iter().enumerate().map(|(i, x)| if i % 700 == 0 { x * 1e3 } else { *x }).collect();
     let tiny = random(8 * inputs).iter().map(|x| x * 1e-20).collect();
     for x in [random(8 * inputs), outliers, tiny, weights.clone()] {
-        let error =
-            |format| error(&Packed::new(format, &weights, inputs).multiply(&x, None, None), &x, &weights, inputs);
+        let error = |format| error(&Packed::new(format, &weights, inputs).multiply(&x), &x, &weights, inputs);
         for format in formats() {
             assert!(error(format) <= 1.01 * error(emulated_bf16()), "{}: {}", format.name, error(format));
         }
@@ -97,7 +104,7 @@ fn a_value_that_is_not_finite_spoils_its_own_row_only() {
         for bad in [f32::NAN, f32::INFINITY] {
             let mut x = random(2 * 40);
             x[3] = bad;
-            let y = Packed::new(format, &random(5 * 40), 40).multiply(&x, None, None);
+            let y = Packed::new(format, &random(5 * 40), 40).multiply(&x);
             assert!(y[..5].iter().all(|y| !y.is_finite()) && y[5..].iter().all(|y| y.is_finite()), "{}", format.name);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Packed;
+use super::{Encoded, Packed};
 use crate::cpu::{even_ranges, vector};
 
 pub const ROWS: usize = 6;
@@ -12,6 +12,8 @@ pub const ROWS: usize = 6;
 /// # Safety
 /// Every method needs the implementation's instruction set, and pointers to as much memory as it moves.
 pub trait Pairs<const LANES: usize> {
+    /// Whether its format has no `block`. A tile then never leaves the registers.
+    const ONE_BLOCK: bool;
     type Words: Copy;
     type Sums: Copy;
 
@@ -30,15 +32,14 @@ pub struct Output(pub *mut f32);
 // SAFETY: tasks that share an output write to disjoint parts of it.
 unsafe impl Sync for Output {}
 
-/// Some rows of the encoded input times some panels of the weights.
+/// The encoded input times some panels of the weights.
 pub struct Task<'a> {
     pub weights: &'a Packed,
-    pub words: &'a [u16],
-    pub scales: &'a [f32],
+    pub(super) input: &'a Encoded,
     pub bias: Option<&'a [f32]>,
     pub residual: Option<&'a [f32]>,
     pub out: Output,
-    pub rows: Range<usize>,
+    pub rows: usize,
     pub panels: Range<usize>,
 }
 
@@ -47,14 +48,14 @@ pub struct Task<'a> {
 /// and nothing else touches its part of an output that has room for them.
 #[inline(always)]
 pub unsafe fn multiply<P: Pairs<LANES>, const LANES: usize, const VECTORS: usize>(task: &Task) {
-    let tiles: Vec<_> = even_ranges(task.rows.len(), ROWS).collect();
+    let tiles: Vec<_> = even_ranges(task.rows, ROWS).collect();
     let panel_bytes = task.weights.lines_per_panel() * 64;
     // While one panel is in use, its tiles share the job of fetching the next from memory.
     let step = (LANES * VECTORS * 4).div_ceil(tiles.len());
     for panel in task.panels.clone() {
         let next = task.weights.lines.as_ptr().cast::<u8>().wrapping_add((panel + 1) * panel_bytes);
         for (index, rows) in tiles.iter().enumerate() {
-            let row = task.rows.start + rows.start;
+            let row = rows.start;
             let ahead = (next.wrapping_add(index * step * (task.weights.blocks.words / 2)), step);
             // SAFETY: the caller's conditions, for a tile inside the task.
             unsafe {
@@ -86,9 +87,9 @@ unsafe fn tile<P: Pairs<LANES>, const LANES: usize, const VECTORS: usize, const 
     let mut totals = [[[0.0; LANES]; VECTORS]; HEIGHT];
     // SAFETY: each row has `pairs` pairs and `blocks.count` scales, and each panel `width` times as many.
     unsafe {
-        let mut a = task.words.as_ptr().cast::<u32>().add(first_row * pairs);
+        let mut a = task.input.words.as_ptr().add(first_row * pairs);
         let mut b = task.weights.lines.as_ptr().cast::<u32>().add(panel * pairs * width);
-        for block in 0..blocks.count {
+        for block in 0..if P::ONE_BLOCK { 1 } else { blocks.count } {
             let mut sums = [[P::zero(); VECTORS]; HEIGHT];
             for _ in 0..(blocks.size / 2).min(pairs - block * blocks.size / 2) {
                 for line in 0..width / 16 {
@@ -108,7 +109,7 @@ unsafe fn tile<P: Pairs<LANES>, const LANES: usize, const VECTORS: usize, const 
             }
             let column_scales = task.weights.scales.as_ptr().add((panel * blocks.count + block) * width);
             for row in 0..HEIGHT {
-                let row_scale = *task.scales.get_unchecked((first_row + row) * blocks.count + block);
+                let row_scale = *task.input.scales.get_unchecked((first_row + row) * blocks.count + block);
                 for vector in 0..VECTORS {
                     let column_scales = column_scales.add(vector * LANES);
                     P::add_scaled(&mut totals[row][vector], sums[row][vector], row_scale, column_scales);
@@ -117,27 +118,49 @@ unsafe fn tile<P: Pairs<LANES>, const LANES: usize, const VECTORS: usize, const 
         }
     }
     let column = panel * width;
+    if column + width > outputs {
+        // SAFETY: the caller's conditions.
+        return unsafe { store_ragged(task, &mut { totals }, first_row, column) };
+    }
     for row in 0..HEIGHT {
-        let (totals, offset) = (&mut totals[row], (first_row + row) * outputs + column);
-        if column + width <= outputs {
-            add_terms(task, totals.as_flattened_mut(), offset, column);
-            // SAFETY: the whole panel lies within the row.
-            unsafe { task.out.0.add(offset).cast::<[[f32; LANES]; VECTORS]>().write_unaligned(*totals) }
-        } else {
-            let totals = &mut totals.as_flattened_mut()[..outputs - column];
-            add_terms(task, totals, offset, column);
-            // SAFETY: only the columns within the row are stored.
-            unsafe { task.out.0.add(offset).copy_from_nonoverlapping(totals.as_ptr(), totals.len()) }
+        for vector in 0..VECTORS {
+            let (mut values, column) = (totals[row][vector], column + vector * LANES);
+            let offset = (first_row + row) * outputs + column;
+            // SAFETY: the whole panel lies within the row, and the bias and the residual have the result's shape.
+            unsafe {
+                for term in
+                    [task.bias.map(|bias| bias.as_ptr().add(column)), task.residual.map(|all| all.as_ptr().add(offset))]
+                {
+                    if let Some(term) = term {
+                        vector::add(&mut values, &term.cast::<[f32; LANES]>().read_unaligned());
+                    }
+                }
+                task.out.0.add(offset).cast::<[f32; LANES]>().write_unaligned(values);
+            }
         }
     }
 }
 
+/// For the last panel, if it reaches past the rows' end.
+///
+/// # Safety
+/// As for [`tile`].
 #[inline(always)]
-fn add_terms(task: &Task, totals: &mut [f32], offset: usize, column: usize) {
-    if let Some(bias) = task.bias {
-        vector::add(totals, &bias[column..][..totals.len()]);
-    }
-    if let Some(residual) = task.residual {
-        vector::add(totals, &residual[offset..][..totals.len()]);
+unsafe fn store_ragged<const LANES: usize, const VECTORS: usize>(
+    task: &Task,
+    totals: &mut [[[f32; LANES]; VECTORS]],
+    first_row: usize,
+    column: usize,
+) {
+    let outputs = task.weights.outputs;
+    for (totals, row) in totals.iter_mut().zip(first_row..) {
+        let (totals, offset) = (&mut totals.as_flattened_mut()[..outputs - column], row * outputs + column);
+        for term in
+            [task.bias.map(|bias| &bias[column..]), task.residual.map(|all| &all[offset..])].into_iter().flatten()
+        {
+            vector::add(totals, term);
+        }
+        // SAFETY: only the columns within the row are stored.
+        unsafe { task.out.0.add(offset).copy_from_nonoverlapping(totals.as_ptr(), totals.len()) }
     }
 }

@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 
 use super::tile::{self, Pairs, Task};
-use super::{Format, decode_bf16, encode_bf16};
+use super::{Format, decode_with, encode_bf16, from_bf16};
 use crate::cpu::vector::{ROUNDER, max_by, sum_by};
 use crate::cpu::vectorised;
 
@@ -16,7 +16,28 @@ pub fn avx512_bf16() -> Option<Format> {
         unsafe { tile::multiply::<Avx512Bf16, 16, 4>(task) }
     }
 
-    let format = Format { name: "avx512-bf16", width: 64, encode: encode_bf16, decode: decode_bf16, multiply };
+    #[target_feature(enable = "avx512f,avx512bf16")]
+    fn convert(values: &[f32], words: &mut [u16]) -> f32 {
+        let (whole, rest) = values.as_chunks::<32>();
+        for (values, words) in whole.iter().zip(words.as_chunks_mut::<32>().0) {
+            // SAFETY: the types are of one size, and any bits are valid in each.
+            unsafe {
+                let [low, high] = std::mem::transmute::<[f32; 32], [__m512; 2]>(*values);
+                *words = std::mem::transmute::<__m512bh, [u16; 32]>(_mm512_cvtne2ps_pbh(high, low));
+            }
+        }
+        encode_bf16(rest, &mut words[values.len() - rest.len()..])
+    }
+
+    let format = Format {
+        name: "avx512-bf16",
+        width: 64,
+        block: None,
+        // SAFETY: this format is only returned for a CPU that has the instructions.
+        encode: |values, words| unsafe { convert(values, words) },
+        decode: |pairs, scales, sides| decode_with(from_bf16, pairs, scales, sides),
+        multiply,
+    };
     (is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bf16")).then_some(format)
 }
 
@@ -28,8 +49,15 @@ pub fn avx2_fixed() -> Option<Format> {
         unsafe { tile::multiply::<Avx2Fixed, 8, 2>(task) }
     }
 
-    let decode = |word| f32::from(word as i16);
-    let format = Format { name: "avx2-fixed16", width: 16, encode: encode_fixed, decode, multiply };
+    let format = Format {
+        name: "avx2-fixed16",
+        width: 16,
+        // Fewer would be more exact and slower.
+        block: Some(512),
+        encode: encode_fixed,
+        decode: |pairs, scales, sides| decode_with(|word| f32::from(word as i16), pairs, scales, sides),
+        multiply,
+    };
     (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(format)
 }
 
@@ -58,6 +86,7 @@ fn encode_fixed(values: &[f32], words: &mut [u16]) -> f32 {
 struct Avx2Fixed;
 
 impl Pairs<8> for Avx2Fixed {
+    const ONE_BLOCK: bool = false;
     type Words = __m256i;
     type Sums = __m256i;
 
@@ -99,6 +128,7 @@ impl Pairs<8> for Avx2Fixed {
 struct Avx512Bf16;
 
 impl Pairs<16> for Avx512Bf16 {
+    const ONE_BLOCK: bool = true;
     type Words = __m512bh;
     type Sums = __m512;
 
