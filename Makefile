@@ -4,7 +4,7 @@ CARGO_FLAGS := --release --workspace --locked
 CUDA_FLAGS := $(CARGO_FLAGS) --features reelproof/cuda
 PYTHON := "$$(scripts/python-env)/python"
 
-.PHONY: tools build demo test lint manifests images e2e parity fuzz archive real-server bench bench-nightly bench-transfer bench-load bench-rewards bench-evidence cuda cuda-lint gpu-check gpu-rehearsal full-size
+.PHONY: tools build demo test lint manifests images e2e parity fuzz archive real-server bench bench-features bench-nightly bench-transfer bench-load bench-rewards bench-evidence cuda cuda-lint gpu-check gpu-rehearsal full-size
 
 tools:
 	@scripts/install-tools
@@ -16,7 +16,7 @@ build: tools
 demo: build
 	$(BIN)/reelproof demo
 
-test e2e parity real-server bench bench-nightly bench-transfer bench-load bench-rewards bench-evidence: export AWS_EC2_METADATA_DISABLED := true
+test e2e parity real-server bench bench-features bench-nightly bench-transfer bench-load bench-rewards bench-evidence: export AWS_EC2_METADATA_DISABLED := true
 
 test: tools
 	@scripts/install-tools zip
@@ -51,7 +51,11 @@ real-server: tools
 
 # PEER is the folder with the PyTorch baselines; see docs/performance.md.
 bench: build
-	$(PYTHON) bench/compare.py $(BIN)/reelproof $(PEER) $(BENCH_FLAGS)
+	cargo build $(CARGO_FLAGS) --example rates
+	$(PYTHON) bench/compare.py $(BIN) $(PEER) $(BENCH_FLAGS)
+
+bench-features: build
+	$(PYTHON) bench/features.py $(BIN)/reelproof $(BENCH_FLAGS)
 
 bench-nightly: build
 	$(PYTHON) bench/nightly.py $(BIN)/reelproof $(PEER)

@@ -3,121 +3,136 @@
 import argparse
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-MODEL = "hf://HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-FEWER_ROWS, MORE_ROWS = 1, 5
-TRAINING = {"prompt": "plain", "tuning": {"lora": {"rank": 16, "alpha": 32}}, "batchSize": 1, "learningRate": 1e-4}
-GRPO = {"groupSize": 8, "beta": 0.04, "sampling": {"temperature": 1, "topP": 1, "minNewTokens": 64, "maxNewTokens": 64}}
-EVAL = {"prompts": ["plain"], "sampling": {"temperature": 0, "minNewTokens": 3, "maxNewTokens": 3}}
-PEERS = {
-    "eval": ["eval-transformers", "eval-tuned", "eval-tuned --compile"],
-    "sft": ["sft-trl", "sft-tuned", "sft-tuned --compile"],
-    "grpo": ["grpo-trl", "grpo-tuned", "grpo-tuned --compile"],
+from needs import Needs, Tokens
+from suites import SUITES, Suite
+from timing import Cost, measure, peer_precision, run_job, run_peer
+
+# Every library keeps to what a CPU without AVX-512 has.
+AVX2 = {
+    "REELPROOF_CPU": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
+SEEN_ROWS = 2
 
 
-@dataclass
-class Cost:
-    seconds: float
-    gib: float
+class Bench:
+    def __init__(self, programs: Path, peer: Path, suite: Suite, folder: Path) -> None:
+        self.programs, self.peer, self.suite, self.folder = programs, peer, suite, folder
+        self.seed, self.gflops, self.gb_per_second = time.time_ns() % 10**6, 0.0, 0.0
+        clips = max(suite.rows, suite.peer_steps) + 1
+        measure([sys.executable, peer / "make_clips.py", folder, "--clips", clips, "--seed", self.seed])
+        if not suite.model:
+            suite.model = str(folder / "qwen")
+            measure([sys.executable, Path(__file__).with_name("random_qwen.py"), folder])
+        self.process("eval", [self.rows("eval", range(1))])  # so that the model is on the disk
 
+    def rows(self, work: str, indices: range) -> str:
+        def changed(row: dict[str, Any]) -> dict[str, Any]:
+            # ROUGE differs within every group, so no backward pass is skipped. A random model writes w1, w2, …
+            words = row["evidence"] + [f"w{n}" for n in range(400, 1400) if self.suite.model.startswith("/")]
+            worse = row["process"].replace("first", "last") + "\n<answer>E</answer>"
+            changes = {"grpo": {"problem_type": "free-form", "solution": " ".join(words)}, "orpo": {"rejected": worse}}
+            return row | changes.get(work, {})
 
-def measure(command: list[str], **variables: str) -> tuple[Cost, str]:
-    """A whole process's wall time and peak memory, and its output."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=output, stderr=log, env={**os.environ, **variables})
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        output.seek(0)
-        log.seek(0)
-        if status:
-            sys.exit(f"{command} failed:\n{log.read()[-2000:]}")
-        return Cost(seconds, usage.ru_maxrss / 2**20), output.read()
+        rows = json.loads((self.folder / "questions.json").read_text())
+        path = self.folder / f"{work}-{indices.start}-{indices.stop}.json"
+        path.write_text(json.dumps([changed(rows[index]) for index in indices]))
+        return str(path)
 
+    def process(self, work: str, files: list[str], epochs: int = 1) -> Cost:
+        """One job, with empty storage and an empty cache."""
+        with tempfile.TemporaryDirectory() as folder:
+            cost, status = run_job(str(self.programs / "reelproof"), *self.suite.job(work, files, epochs), Path(folder))
+            if work == "grpo":
+                steps = (Path(status["output"]) / "metrics.jsonl").read_text().splitlines()
+                assert not any(json.loads(step)["equalRewardGroups"] for step in steps), "a group's rewards were equal"
+            return cost
 
-def write_rows(clips: Path, count: int, free_form: bool = False) -> Path:
-    rows = json.loads((clips / "questions.json").read_text())[:count]
-    if free_form:  # scored by ROUGE, so that rewards differ within every group and no backward pass is skipped
-        rows = [row | {"problem_type": "free-form", "solution": " ".join(row["evidence"])} for row in rows]
-    path = clips / f"rows-{count}-{free_form}.json"
-    path.write_text(json.dumps(rows))
-    return path
+    def ours(self, work: str, seen: bool) -> Cost:
+        """The difference of two whole processes, so that work done ahead is counted."""
+        if work == "start":
+            return self.process("sft", [self.rows("sft", range(1))])
+        extra = (
+            max(self.suite.rows // 2, SEEN_ROWS)
+            if work == "grpo"
+            else self.suite.rows * (3 if work == "sft" and seen else 1)
+        )
+        if seen:  # a file for each row, so that an evaluation samples for one row at a time
+            files = [self.rows(work, range(index, index + 1)) for index in range(SEEN_ROWS)]
+            fewer, more = (self.process(work, files, epochs) for epochs in (1, 1 + extra // SEEN_ROWS))
+        else:
+            fewer, more = (self.process(work, [self.rows(work, range(count))]) for count in (1, 1 + extra))
+        rates = json.loads(measure([self.programs / "examples/rates"])[1])
+        self.gflops, self.gb_per_second = (
+            max(self.gflops, rates["gflops"]),
+            max(self.gb_per_second, rates["gb_per_second"]),
+        )
+        return Cost((more.seconds - fewer.seconds) / extra, more.gib)
 
-
-def our_process(reelproof: str, work: str, rows: Path) -> Cost:
-    """One job, with empty storage and an empty cache."""
-    data = {"data": [{"uri": str(rows)}], **TRAINING}
-    jobs: dict[str, tuple[str, dict[str, Any]]] = {
-        "sft": ("SFTJob", data),
-        "grpo": ("GRPOJob", data | GRPO),
-        "eval": ("EvalJob", {"benchmarks": [{"name": "custom", "uri": str(rows)}], **EVAL}),
-    }
-    kind, fields = jobs[work]
-    spec = {"model": MODEL, "video": {"maxFrames": 4, "maxPixelsPerFrame": 512 * 512}, **fields}
-    with tempfile.TemporaryDirectory() as folder:
-        manifest = Path(folder) / "job.json"
-        resource = {"apiVersion": "reelproof.io/v1alpha1", "kind": kind, "metadata": {"name": work}, "spec": spec}
-        manifest.write_text(json.dumps(resource))
-        cost, output = measure([reelproof, "run", str(manifest), "-o", "json"], REELPROOF_CACHE=folder)
-        if work == "grpo":
-            steps = (Path(json.loads(output)["status"]["output"]) / "metrics.jsonl").read_text().splitlines()
-            assert not any(json.loads(step)["equalRewardGroups"] for step in steps), "a group's rewards were equal"
+    def theirs(self, work: str, workload: str) -> Cost:
+        # The first row warms the peer up. TRL's GRPO takes minutes a step.
+        steps = {"grpo-trl": 1, "start-trl": 0}.get(workload, self.suite.peer_steps)
+        cost, gflops = run_peer(self.peer, workload, Path(self.rows(work, range(1 + steps))), self.suite.model)
+        self.gflops = max(self.gflops, gflops)
         return cost
 
+    def needs(self) -> Needs | None:
+        if self.suite.model.startswith("/"):
+            return None
+        command = [sys.executable, Path(__file__).with_name("peer.py"), self.peer, "bf16", self.suite.model]
+        counts = json.loads(measure([*command, "tokens", self.rows("sft", range(3))])[1].splitlines()[-1])
+        return Needs(self.suite, Tokens(**counts))
 
-def our_step(reelproof: str, work: str, clips: Path) -> Cost:
-    """The difference of two whole processes, so that work done ahead is counted."""
-    fewer, more = (our_process(reelproof, work, write_rows(clips, n, work == "grpo")) for n in (FEWER_ROWS, MORE_ROWS))
-    return Cost((more.seconds - fewer.seconds) / (MORE_ROWS - FEWER_ROWS), more.gib)
+    def run(self, only: list[str] | None) -> None:
+        results = {}
+        for name, workloads in self.suite.peers.items():
+            if only and name not in only:
+                continue
+            work, seen = name.removesuffix("-seen"), name.endswith("-seen")
+            workloads = [one for one in workloads if not one.endswith("swift") or os.environ.get("SWIFT_PYTHON")]
+            results[name] = self.ours(work, seen), {one: self.theirs(work, one) for one in workloads}
+            print(name, results[name], file=sys.stderr, flush=True)
 
-
-def run_peer(folder: Path, precision: str, workload: str, rows: Path) -> Cost:
-    name, *flags = workload.split()
-    runner = [sys.executable, str(Path(__file__).with_name("peer.py")), str(folder), precision]
-    result = json.loads(measure([*runner, name, str(rows), *flags])[1].splitlines()[-1])
-    return Cost(result["seconds_per_step"], result["peak_gib"])
-
-
-def peer_step(folder: Path, precision: str, workload: str, clips: Path) -> Cost:
-    # The first row warms the peer up. TRL's GRPO takes minutes a step, so it gets one more.
-    return run_peer(folder, precision, workload, write_rows(clips, 2 if workload == "grpo-trl" else MORE_ROWS))
-
-
-def peer_precision() -> str:
-    """Whichever PyTorch is faster in on this CPU."""
-    return "bf16" if {"avx512_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()) else "f32"
+        needs, rates = self.needs(), f"{self.gflops:.0f} GFLOP/s and {self.gb_per_second:.1f} GB/s"
+        print(f"Peers in {peer_precision()}; clips from seed {self.seed}; the best rates were {rates}.\n")
+        print(
+            "| Work | Seconds | GiB | Of the limit | Peer | Seconds | GiB | Our speed | Our memory |\n"
+            + "| --- " * 9
+            + "|"
+        )
+        for name, (ours, peers) in results.items():
+            share = ""
+            if needs and name != "start":
+                least = needs.seconds(
+                    name.removesuffix("-seen"), name.endswith("-seen"), self.gflops, self.gb_per_second
+                )
+                share = f"{least / ours.seconds:.0%}"
+            own = f"{name} | {ours.seconds:.2f} | {ours.gib:.2f} | {share}"
+            for workload, peer in peers.items():
+                ratios = f"{peer.seconds / ours.seconds:.2f}× | {ours.gib / peer.gib:.0%}"
+                print(f"| {own} | `{workload}` | {peer.seconds:.2f} | {peer.gib:.2f} | {ratios} |")
+                own = "| | |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("reelproof")
+    parser.add_argument("programs", type=Path, help="the folder with reelproof and examples/rates")
     parser.add_argument("peer", type=Path, help="the folder with baseline.py and make_clips.py")
-    parser.add_argument("--peer-precision", choices=["bf16", "f32"], default=peer_precision())
-    parser.add_argument("--only", choices=PEERS, nargs="+", default=list(PEERS))
+    parser.add_argument("--suite", choices=SUITES, default="256m")
+    parser.add_argument("--only", choices=SUITES["256m"].peers, nargs="+")
     args = parser.parse_args()
-
+    if args.suite == "avx2":
+        os.environ.update(AVX2)
     with tempfile.TemporaryDirectory() as folder:
-        clips, seed = Path(folder), str(time.time_ns() % 10**6)
-        make_clips = [sys.executable, str(args.peer / "make_clips.py"), folder]
-        measure([*make_clips, "--clips", str(MORE_ROWS), "--seed", seed])
-        our_process(args.reelproof, "eval", write_rows(clips, 1))  # so that the model is on the disk
-        print(f"Peers in {args.peer_precision}; clips from seed {seed}.\n")
-        print("| Workload | Seconds a step | Peak GiB | Our speed | Our memory |\n| --- | --- | --- | --- | --- |")
-        for work in args.only:
-            ours = our_step(args.reelproof, work, clips)
-            print(f"| **reelproof {work}** | {ours.seconds:.2f} | {ours.gib:.2f} | | |", flush=True)
-            for workload in PEERS[work]:
-                peer = peer_step(args.peer, args.peer_precision, workload, clips)
-                ratios = f"{peer.seconds / ours.seconds:.2f}× | {ours.gib / peer.gib:.0%}"
-                print(f"| `{workload}` | {peer.seconds:.2f} | {peer.gib:.2f} | {ratios} |", flush=True)
+        Bench(args.programs, args.peer, SUITES[args.suite], Path(folder)).run(args.only)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ def handovers(api: str, prefix: str) -> list[list[float]]:
     return [[1000 * (made[name, at + 1] - ended[name, at]) for name, at in steps] for ended in (finished, exited)]
 
 
-def main() -> None:
+def prepare() -> None:
     kubectl("create", "namespace", NAMESPACE)
     keys = {key: os.environ[key] for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
     kubectl(
@@ -92,6 +92,10 @@ def main() -> None:
     )
     os.environ.update(RCLONE_S3_ENV_AUTH="true", RCLONE_S3_ENDPOINT=os.environ["AWS_ENDPOINT_URL"])
     subprocess.run(["rclone", "copy", "tests/parity/fixtures", f":s3:{STORAGE[5:]}/in"], check=True)
+
+
+def main() -> None:
+    prepare()
     create_runs(["first"], phases=[{"name": "eval", "eval": EVAL}])
     kubectl("wait", "--for=condition=Succeeded", "--timeout=2m", "trainingrun/first")
     later = [

@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from compare import EVAL, MODEL, TRAINING, measure, peer_precision, run_peer
+from suites import EVAL, SMALL, TRAINING
+from timing import measure, peer_precision, run_job, run_peer
 
 FEWER_CLIPS, MORE_CLIPS, PEER_CLIPS, QUESTIONS, REPEATS = 2, 12, 5, 3, 3
 PEERS = ["eval-transformers", "eval-tuned", "eval-tuned --compile"]
@@ -16,13 +17,7 @@ PEERS = ["eval-transformers", "eval-tuned", "eval-tuned --compile"]
 
 def run(reelproof: str, folder: Path, kind: str, fields: dict[str, Any]) -> tuple[float, dict[str, Any]]:
     """A whole process's seconds, and its status. Like a new pod, it has the folder's storage and an empty cache."""
-    spec = {"model": MODEL, "video": {"maxFrames": 4, "maxPixelsPerFrame": 512 * 512}, **fields}
-    resource = {"apiVersion": "reelproof.io/v1alpha1", "kind": kind, "metadata": {"name": "bench"}, "spec": spec}
-    (folder / "job.json").write_text(json.dumps(resource))
-    with tempfile.TemporaryDirectory() as cache:
-        cost, output = measure([reelproof, "run", str(folder / "job.json"), "-o", "json"], REELPROOF_CACHE=cache)
-    status = json.loads(output)["status"]
-    assert not status["reused"]
+    cost, status = run_job(reelproof, kind, {"model": f"hf://{SMALL.model}", "video": SMALL.video, **fields}, folder)
     return cost.seconds, status
 
 
@@ -51,7 +46,7 @@ def main() -> None:
             fewer, more = (two_nights(reelproof, first_clips(clips, n), adapters) for n in (FEWER_CLIPS, MORE_CLIPS))
             ours.append([(long - short) / extra for short, long in zip(fewer, more, strict=True)])
             rows = first_clips(clips, PEER_CLIPS)
-            peers.append([run_peer(peer, peer_precision(), workload, rows).seconds for workload in PEERS])
+            peers.append([run_peer(peer, workload, rows, SMALL.model)[0].seconds for workload in PEERS])
     first, later = (statistics.median(seconds) for seconds in zip(*ours, strict=True))
     print(f"Peers in {peer_precision()}; clips from seed {seed}; medians of {REPEATS} runs in turn.\n")
     print("| Workload | Seconds a question | Our first night | Our later night |\n| --- | --- | --- | --- |")

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from timing import resource
+
 MODEL = "hf://HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 VIDEO = {"maxFrames": 4, "maxPixelsPerFrame": 256 * 256}
 
@@ -19,8 +21,7 @@ def run_file(reelproof: str, manifest: Path, *flags: str, **variables: str) -> d
 
 def write_manifest(folder: Path, phases: list[dict[str, Any]], seed: int = 1) -> Path:
     spec = {"model": MODEL, "seed": seed, "video": VIDEO, "phases": phases}
-    resource = {"apiVersion": "reelproof.io/v1alpha1", "kind": "TrainingRun", "metadata": {"name": "bench"}}
-    (folder / "bench.json").write_text(json.dumps(resource | {"spec": spec}))
+    (folder / "bench.json").write_text(json.dumps(resource("TrainingRun", spec)))
     return folder / "bench.json"
 
 

@@ -69,3 +69,16 @@ fn an_unknown_architecture_is_refused_before_its_weights_are_fetched() {
         .assert_refused(&["hf://some/gated@", "the architecture qwen3_vl_moe is not supported"]);
     assert!(asked.lock().unwrap().iter().all(|name| !name.ends_with(".safetensors")));
 }
+
+#[test]
+fn a_data_set_is_read_from_the_hub_with_its_archive() {
+    let project = Project::new();
+    project.shell("cp -r model local; zip -q model/videos.zip first.mkv");
+    project.write("model/train.csv", "video,question,answer\nfirst.mkv,Why?,So");
+    let (endpoint, asked) = serve(&project);
+    let mut pods = job(&project, &endpoint, "hush-hush");
+    pods.order["spec"]["common"]["model"] = "local".into();
+    pods.order["spec"]["work"]["sft"]["data"][0]["uri"] = "hf://datasets/some/set/train.csv".into();
+    assert_eq!(pods.prepared().finish(1).series(0, "loss").len(), 3);
+    assert!(asked.lock().unwrap().contains(&"videos.zip".into()));
+}

@@ -94,10 +94,13 @@ pub fn time_r1(record: &mut Record, position: Position, root: Option<&str>) -> C
     let span = record.take(&["timestamp"]).map(|(_, span)| Ok(span.to_string()));
     let answer = checked_answer(Problem::Grounding, span.unwrap_or_else(|| record.required(&["answer"]))?, &[])?;
     let id = record.text(&["qid"])?.unwrap_or_else(|| (position.row - 1).to_string());
+    let path = record.required(&["media", "path", "video"])?;
+    // Paths lead from the authors' checkout, or from their machine's root, and copies keep less of them.
+    let [within, name] = ["videos/", "/"].map(|folder| path.rsplit(folder).next().unwrap_or(&path));
+    let is_foreign = path.starts_with('/') && root.is_none_or(|root| !path.starts_with(root));
+    record.set("media", if is_foreign { within } else { &path });
     let mut row = Row { id, problem: Problem::Grounding, question, answer, ..clip(record, position, root)? };
-    let path = row.media.as_ref().ok_or("the row has no `video` or `path`; add one")?;
-    // Paths lead from the authors' checkout, and copies keep less of them.
-    row.notes.elsewhere = ["videos/", "/"].map(|folder| path.rsplit(folder).next().unwrap_or(path).into()).into();
+    row.notes.elsewhere = [within, name].into_iter().filter_map(|path| checked_path(path).ok()).collect();
     Ok(row)
 }
 

@@ -20,6 +20,9 @@ pub fn read_record(mut record: Record, position: Position) -> Checked<Vec<Row>> 
 
 pub fn rows(mut record: Record, position: Position, root: Option<&str>) -> Checked<Vec<Row>> {
     if !["question", "problem", "caption", "positive", "negative"].iter().any(|name| record.has(name)) {
+        if let Some(name) = ["question", "problem"].into_iter().find(|&name| record.0.contains_key(name)) {
+            return Err(format!("the row has no `question`: its `{name}` is empty; fill it in, or remove the row"));
+        }
         let names = record.names();
         return Err(format!(
             "the row has no `question` or `problem` among {names}; add one, or set the entry's columns"

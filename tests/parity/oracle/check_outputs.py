@@ -24,7 +24,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 TURNS = [("system", "Be brief."), ("user", "Who?"), ("assistant", "A cat."), ("user", "Why?"), ("assistant", "Food.")]
 
 
-def phase(name: str, model: str, tuning: dict[str, Any], steps: int = 5, rows: Path = FIXTURES / "rows.json") -> dict[str, Any]:
+def phase(
+    name: str, model: str, tuning: dict[str, Any], steps: int = 5, rows: Path = FIXTURES / "rows.json"
+) -> dict[str, Any]:
     data = [{"uri": str(rows), "mediaRoot": str(FIXTURES)}]
     return {
         "name": name,
@@ -41,7 +43,12 @@ def reelproof(*arguments: Any) -> Any:
 def curve_error(output: Path) -> float:
     lines = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
     points = EventAccumulator(str(output)).Reload().Scalars("loss")
-    return float(max(abs(point.value / line["loss"] - 1) + abs(point.step - line["step"]) for point, line in zip(points, lines, strict=True)))
+    return float(
+        max(
+            abs(point.value / line["loss"] - 1) + abs(point.step - line["step"])
+            for point, line in zip(points, lines, strict=True)
+        )
+    )
 
 
 def check_schema() -> None:
@@ -81,7 +88,10 @@ def errors(model: Path, folder: Path) -> dict[str, float]:
 
     reference = Reference(str(full))
     found = {"full tuning": error(reference, lower), "export": error(Reference(str(folder / "merged")), last)}
-    turns = [{"media": "first.mkv", "earlier": TURNS[:at], "question": TURNS[at][1], "answer": TURNS[at + 1][1]} for at in (1, 3)]
+    turns = [
+        {"media": "first.mkv", "earlier": TURNS[:at], "question": TURNS[at][1], "answer": TURNS[at + 1][1]}
+        for at in (1, 3)
+    ]
     found |= {"conversation": error(Reference(str(model)), chat, turns), "TensorBoard": curve_error(full)}
     reference.model = PeftModel.from_pretrained(reference.model, stacked)
     return found | {"stacked adapter": error(reference, last)}

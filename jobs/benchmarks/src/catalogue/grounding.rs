@@ -93,7 +93,9 @@ pub const NEXTGQA: Description = Description {
 /// TVG-Bench's records, and those of Time-R1's training set, which come with a model's span.
 fn tvg_bench(Found { record, position, .. }: &mut Found, _: &Context) -> Checked<Vec<Entry>> {
     let mut row = published::time_r1(record, *position, None)?;
-    row.media = Some(row.notes.elsewhere.remove(0));
+    if row.notes.elsewhere.len() > 1 {
+        row.media = Some(row.notes.elsewhere.remove(0));
+    }
     let predicted = record.take(&["pred"]).map(|(_, span)| span.to_string());
     let entry = Entry::from(row)
         .category("type", record.text(&["qsemtype"])?)

@@ -152,6 +152,8 @@ fn time_r1_s_spans_are_within_their_segments() {
         shown(&read(json!([record])).unwrap(), &["type", "media", "answer", "start", "end", "evidence"]),
         expected
     );
+    let elsewhere = json!([{"video": "/home/them/videos/a/b.mp4", "timestamp": [1, 2], "sentence": "A fall."}]);
+    assert_eq!(read(elsewhere).unwrap()[0].media.as_deref(), Some("a/b.mp4"));
 }
 
 #[test]

@@ -1,0 +1,64 @@
+"""Prints the seconds that ms-swift takes for a step of SFT on the CPU, with the Qwen suite's settings.
+
+Usage: swift_peer.py sft-swift ROWS MODEL
+"""
+
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from suites import RANK, SUITES
+
+VIDEO = SUITES["qwen"].video
+os.environ |= {
+    "FPS_MAX_FRAMES": str(VIDEO["maxFrames"]),
+    "VIDEO_MAX_PIXELS": str(VIDEO["maxPixelsPerFrame"]),
+    "USE_HF": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def record(row: dict[str, Any], folder: Path) -> str:
+    turns = {
+        "user": "<video>" + "\n".join([row["problem"], *row["options"]]),
+        "assistant": f"{row['process']}\n{row['solution']}",
+    }
+    messages = [{"role": role, "content": text} for role, text in turns.items()]
+    return json.dumps({"messages": messages, "videos": [str(folder / row["path"])]})
+
+
+def main() -> None:
+    from swift import SftArguments, sft_main
+    from transformers.trainer_callback import CallbackHandler
+
+    rows, marks, on_step_end = Path(sys.argv[2]), [], CallbackHandler.on_step_end
+
+    def mark(*arguments: Any, **settings: Any) -> Any:
+        marks.append(time.perf_counter())
+        return on_step_end(*arguments, **settings)
+
+    CallbackHandler.on_step_end = mark
+    with tempfile.TemporaryDirectory() as folder:
+        data = Path(folder) / "rows.jsonl"
+        data.write_text("\n".join(record(row, rows.parent) for row in json.loads(rows.read_text())))
+        model = {"model": sys.argv[3], "model_type": "qwen2_5_vl", "template": "qwen2_5_vl", "torch_dtype": "bfloat16"}
+        tuning = {"lora_rank": RANK, "lora_alpha": 2 * RANK, "lora_dropout": 0.0, "num_train_epochs": 1}
+        steps = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 1, "gradient_checkpointing": False}
+        quiet = {"use_cpu": True, "report_to": ["none"], "save_strategy": "no", "check_model": False}
+        # Without workers of its own, it can't decode the timed rows before the clock starts.
+        sft_main(
+            SftArguments(
+                dataset=[str(data)], output_dir=folder, dataloader_num_workers=0, **model | tuning | steps | quiet
+            )
+        )
+    print(json.dumps({"seconds_per_step": statistics.mean(end - start for start, end in pairwise(marks))}))
+
+
+if __name__ == "__main__":
+    main()
