@@ -13,6 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import torch
 from suites import RANK, SUITES
 
 VIDEO = SUITES["qwen"].video
@@ -34,6 +35,8 @@ def record(row: dict[str, Any], folder: Path) -> str:
 
 
 def main() -> None:
+    # It still decorates its ring attention, which isn't used here, with what PyTorch has since removed.
+    torch.jit.script = lambda function: function
     from swift import SftArguments, sft_main
     from transformers.trainer_callback import CallbackHandler
 

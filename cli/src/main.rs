@@ -58,7 +58,7 @@ enum Command {
     Init(init::Init),
     Run(run::Run),
     Check(check::Check),
-    Rows(rows::Rows),
+    Rows(Box<rows::Rows>),
     Frames(frames::Frames),
     Ask(ask::Ask),
     Score(score::Score),

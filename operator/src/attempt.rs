@@ -74,14 +74,14 @@ pub fn job(kind: Kind, object: &DynamicObject, number: u32, order: &Order, image
     let leader = subdomain.as_ref().map(|service| format!("{}-0.{service}:{RENDEZVOUS_PORT}", name(object, number)));
     let (pod, (volumes, mounts)) = (order.spec.common.pod.clone().unwrap_or_default(), volumes(order));
     let ours = json!({
-    KIND_LABEL: kind.name,
-    NAME_LABEL: object.name_any(),
-    ATTEMPT_LABEL: number.to_string(),
-           STAGE_LABEL: if order.pins.is_some() { "work" } else { "prepare" },
-           RUN_LABEL: object.labels().get(RUN_LABEL),
-           PHASE_LABEL: object.labels().get(PHASE_LABEL),
-           SCHEDULE_LABEL: object.labels().get(SCHEDULE_LABEL),
-       });
+        KIND_LABEL: kind.name,
+        NAME_LABEL: object.name_any(),
+        ATTEMPT_LABEL: number.to_string(),
+        STAGE_LABEL: if order.pins.is_some() { "work" } else { "prepare" },
+        RUN_LABEL: object.labels().get(RUN_LABEL),
+        PHASE_LABEL: object.labels().get(PHASE_LABEL),
+        SCHEDULE_LABEL: object.labels().get(SCHEDULE_LABEL),
+    });
     let (mut labels, mut annotations) =
         (json!(pod.labels.clone().unwrap_or_default()), json!(pod.annotations.clone().unwrap_or_default()));
     ours.as_object().into_iter().flatten().for_each(|(name, value)| labels[name] = value.clone());

@@ -1,6 +1,7 @@
 //! Products with weights that are packed once as 16-bit pairs for the CPU's pairwise dot-product instruction.
 
 mod attention;
+mod format;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -14,6 +15,8 @@ use candle_core::{DType, Tensor};
 use rayon::prelude::*;
 
 pub use self::attention::attention;
+pub use self::format::Format;
+use self::format::{Blocks, Encoded, from_bf16};
 use super::gemm::View;
 use super::{build, even_ranges, transpose_into};
 
@@ -22,54 +25,6 @@ const ROW_BYTES_PER_TASK: usize = 192 << 10;
 /// Each band reads all the weights, and with fewer rows would wait for them.
 const FEWEST_ROWS_IN_A_BAND: usize = 64;
 const COLUMNS_PER_TASK: usize = 192;
-
-/// A 16-bit number format and the kernel that multiplies it.
-#[derive(Clone, Copy)]
-pub struct Format {
-    name: &'static str,
-    /// Output columns in one panel of weights.
-    width: usize,
-    /// The most values along a row that share one scale. None for a format without scales, whose row is one block.
-    block: Option<usize>,
-    /// Encodes a block, and returns the scale that turns its words back into values.
-    encode: fn(&[f32], &mut [u16]) -> f32,
-    /// Turns pairs back into their first and second values, given each pair's scale.
-    decode: fn(&[[u16; 2]], &[f32], [&mut [f32]; 2]),
-    /// Has the safety conditions of [`tile::multiply`].
-    multiply: unsafe fn(&tile::Task),
-}
-
-impl Format {
-    /// The fastest format that this CPU has instructions for.
-    pub fn detect() -> Option<Self> {
-        #[cfg(target_arch = "x86_64")]
-        return x86::avx512_bf16()
-            .filter(|_| matches!(super::instructions(), pulp::Arch::V4(_)))
-            .or_else(x86::avx2_fixed);
-        #[cfg(not(target_arch = "x86_64"))]
-        None
-    }
-
-    pub fn name(&self) -> &'static str {
-        self.name
-    }
-}
-
-/// How a row is cut into blocks of whole pairs.
-#[derive(Clone, Copy)]
-struct Blocks {
-    size: usize,
-    count: usize,
-    /// The row's length, rounded up to a whole pair.
-    words: usize,
-}
-
-impl Blocks {
-    fn of(depth: usize, most: Option<usize>) -> Self {
-        let size = depth.div_ceil(depth.div_ceil(most.unwrap_or(depth))).next_multiple_of(32);
-        Self { size, count: depth.div_ceil(size), words: depth.next_multiple_of(2) }
-    }
-}
 
 /// One cache line, so that no vector load straddles two.
 #[derive(Clone, Copy, Default)]
@@ -80,35 +35,6 @@ struct Line([u16; 32]);
 unsafe impl bytemuck::Zeroable for Line {}
 // SAFETY: as above.
 unsafe impl bytemuck::Pod for Line {}
-
-/// Rows in a format's words.
-#[derive(Default)]
-struct Encoded {
-    /// In pairs, which are moved as 32-bit values.
-    words: Vec<u32>,
-    /// Row, block.
-    scales: Vec<f32>,
-}
-
-impl Encoded {
-    fn resize(&mut self, blocks: Blocks, rows: usize) {
-        self.words.resize(rows * blocks.words / 2, 0);
-        self.scales.resize(rows * blocks.count, 0.0);
-    }
-
-    fn set(&mut self, format: Format, blocks: Blocks, row: usize, values: &[f32]) {
-        let words = &mut bytemuck::cast_slice_mut::<_, u16>(&mut self.words)[row * blocks.words..][..blocks.words];
-        let slots = words.chunks_mut(blocks.size).zip(&mut self.scales[row * blocks.count..]);
-        for (values, (words, scale)) in values.chunks(blocks.size).zip(slots) {
-            *scale = (format.encode)(values, words);
-        }
-    }
-
-    fn refill<'a>(&mut self, format: Format, blocks: Blocks, rows: impl ExactSizeIterator<Item = &'a [f32]>) {
-        self.resize(blocks, rows.len());
-        rows.enumerate().for_each(|(row, values)| self.set(format, blocks, row, values));
-    }
-}
 
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
@@ -293,27 +219,6 @@ impl Packed {
                 rows: count,
                 panels,
             })
-        }
-    }
-}
-
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-fn encode_bf16(values: &[f32], words: &mut [u16]) -> f32 {
-    words.iter_mut().zip(values).for_each(|(word, value)| *word = half::bf16::from_f32(*value).to_bits());
-    1.0
-}
-
-fn from_bf16(word: u16) -> f32 {
-    f32::from_bits(u32::from(word) << 16)
-}
-
-/// A format's `decode`, from that of one word.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-#[inline(always)]
-fn decode_with(value: impl Fn(u16) -> f32, pairs: &[[u16; 2]], scales: &[f32], sides: [&mut [f32]; 2]) {
-    for (side, shift) in sides.into_iter().zip([0, 16]) {
-        for ((out, &pair), scale) in side.iter_mut().zip(pairs).zip(scales) {
-            *out = value((bytemuck::cast::<_, u32>(pair) >> shift) as u16) * scale;
         }
     }
 }

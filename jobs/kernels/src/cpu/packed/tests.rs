@@ -1,7 +1,8 @@
 use rand::{RngExt, SeedableRng};
 
+use super::Packed;
+use super::format::{Format, decode_with, encode_bf16, from_bf16};
 use super::tile::{self, Pairs, Task};
-use super::{Format, Packed, decode_with, encode_bf16, from_bf16};
 
 /// The AVX-512 kernel's shape and arithmetic in plain code, so that any CPU tests its packing and loops.
 struct EmulatedBf16;

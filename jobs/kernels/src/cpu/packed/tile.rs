@@ -128,12 +128,11 @@ unsafe fn tile<P: Pairs<LANES>, const LANES: usize, const VECTORS: usize, const 
             let offset = (first_row + row) * outputs + column;
             // SAFETY: the whole panel lies within the row, and the bias and the residual have the result's shape.
             unsafe {
-                for term in
-                    [task.bias.map(|bias| bias.as_ptr().add(column)), task.residual.map(|all| all.as_ptr().add(offset))]
-                {
-                    if let Some(term) = term {
-                        vector::add(&mut values, &term.cast::<[f32; LANES]>().read_unaligned());
-                    }
+                if let Some(bias) = task.bias {
+                    vector::add(&mut values, &bias.as_ptr().add(column).cast::<[f32; LANES]>().read_unaligned());
+                }
+                if let Some(residual) = task.residual {
+                    vector::add(&mut values, &residual.as_ptr().add(offset).cast::<[f32; LANES]>().read_unaligned());
                 }
                 task.out.0.add(offset).cast::<[f32; LANES]>().write_unaligned(values);
             }

@@ -4,8 +4,8 @@
 
 use std::arch::x86_64::*;
 
+use super::format::{Format, decode_with, encode_bf16, from_bf16};
 use super::tile::{self, Pairs, Task};
-use super::{Format, decode_with, encode_bf16, from_bf16};
 use crate::cpu::vector::{ROUNDER, max_by, sum_by};
 use crate::cpu::vectorised;
 
