@@ -67,7 +67,7 @@ fn the_real_model_is_trained_and_evaluated_as_on_a_laptop() {
     let list = |phase: usize| rclone(&["lsf", status["phases"][phase]["output"].as_str().unwrap()]).replace('\n', " ");
     assert_eq!(
         list(1),
-        "README.md adapter_config.json adapter_model.safetensors lineage.json metrics.jsonl samples.jsonl "
+        "README.md adapter_config.json adapter_model.safetensors events.out.tfevents.reelproof lineage.json metrics.jsonl samples.jsonl "
     );
     assert_eq!(list(2), "predictions.jsonl report.html report.json ");
     assert!(status["phases"][2]["metrics"]["score"].as_f64().unwrap() > 50.0, "{status:#}");
