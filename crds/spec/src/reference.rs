@@ -65,6 +65,11 @@ impl Reference {
     }
 }
 
+/// A relative path's parts between single slashes, without any `.`. A backslash is a slash.
+pub fn plain_path(path: &str) -> String {
+    Vec::from_iter(path.split(['/', '\\']).filter(|part| !["", "."].contains(part))).join("/")
+}
+
 impl From<&str> for Reference {
     fn from(text: &str) -> Self {
         Self(text.into())

@@ -1,6 +1,6 @@
 //! The video, image or frames that a record names.
 
-use reelproof_spec::excerpt;
+use reelproof_spec::{excerpt, plain_path};
 use serde_json::Value;
 
 use crate::fields::{Checked, Record, scalar, unwritten};
@@ -46,18 +46,18 @@ pub fn is_image(path: &str) -> bool {
 }
 
 pub fn checked_path(path: &str) -> Checked<String> {
-    let parts: Vec<_> = path.split(['/', '\\']).filter(|part| !["", "."].contains(part)).collect();
+    let plain = plain_path(path);
     let is_absolute = path.starts_with(['/', '\\'])
         || path.contains("://")
         || path.get(1..3).is_some_and(|rest| [":\\", ":/"].contains(&rest));
-    if is_absolute || parts.contains(&"..") || parts.is_empty() {
+    if is_absolute || plain.split('/').any(|part| ["", ".."].contains(&part)) {
         let remedy = match path.starts_with("http") {
             true => "URLs aren't fetched, so download it and give its path",
             false => "make it relative, or set mediaRoot to a folder that it is in",
         };
         return Err(format!("the media path {} leaves the media root; {remedy}", excerpt(path)));
     }
-    Ok(parts.join("/"))
+    Ok(plain)
 }
 
 /// A whole path may start with `root`. Bytes from a table have no type, so their field's name gives it.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read, Seek};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use reelproof_spec::{Reason, Result};
+use reelproof_spec::{Reason, Result, plain_path};
 use zip::CompressionMethod;
 
 use crate::gunzip::Gunzip;
@@ -45,10 +45,6 @@ fn ending(name: &str) -> Option<&'static str> {
     ENDINGS.into_iter().find(|ending| name.to_lowercase().ends_with(ending))
 }
 
-fn plain(name: &str) -> String {
-    name.split(['/', '\\']).filter(|part| !["", "."].contains(part)).collect::<Vec<_>>().join("/")
-}
-
 fn zip_members(file: Ranges) -> zip::result::ZipResult<Members> {
     let (archive, mut members) = (zip::ZipArchive::new(file)?, Members::new());
     for index in 0..archive.len() {
@@ -59,14 +55,14 @@ fn zip_members(file: Ranges) -> zip::result::ZipResult<Members> {
             false => Packing::OtherZip,
         };
         if entry.is_file() {
-            members.insert(plain(&entry.name()?), (entry.size(), entry.header_start(), packing));
+            members.insert(plain_path(&entry.name()?), (entry.size(), entry.header_start(), packing));
         }
     }
     Ok(members)
 }
 
 fn tar_members(file: impl Read + Seek, packing: Packing) -> io::Result<Members> {
-    let (mut members, text) = (Members::new(), |bytes: &[u8]| plain(&String::from_utf8_lossy(bytes)));
+    let (mut members, text) = (Members::new(), |bytes: &[u8]| plain_path(&String::from_utf8_lossy(bytes)));
     for entry in tar::Archive::new(file).entries_with_seek()? {
         let entry = entry?;
         let content = match entry.header().entry_type() {
@@ -92,7 +88,11 @@ impl Archive {
                 other => io::Error::other(other),
             }),
             ".tar" => tar_members(Ranges::new(place.clone(), stamp.clone())?, Packing::Tar),
-            _ => tar_members(Gunzip::new(place.clone(), stamp.clone())?, Packing::TarGzip),
+            // Members have no checksums of their own, so the whole is checked here, at the version that is pinned.
+            _ => {
+                let mut stream = Gunzip::new(place.clone(), stamp.clone())?;
+                tar_members(&mut stream, Packing::TarGzip).and_then(|members| stream.verify().map(|()| members))
+            }
         };
         let names = [name.into(), name.get(..name.len() - ending.len()).unwrap_or(name).into()];
         Ok(Some(Self { path, names, stamp, members: members.map_err(|error| archive_failure(place, error))? }))

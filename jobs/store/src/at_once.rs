@@ -2,6 +2,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use reelproof_spec::Result;
 
+/// For reading, looking up or deleting them.
+pub const SMALL_FILES_AT_ONCE: usize = 16;
+
 /// Does work that mostly waits for each item, on up to `threads` threads. After a failure no new item is begun.
 pub fn at_once<I: Sync, T: Send>(threads: usize, items: &[I], work: impl Fn(&I) -> Result<T> + Sync) -> Result<Vec<T>> {
     let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));

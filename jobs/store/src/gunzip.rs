@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, BufRead, ErrorKind, Read, Seek, SeekFrom};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
+use crc_fast::{CrcAlgorithm, Digest};
 use miniz_oxide::inflate::stream::{InflateState, inflate};
 use miniz_oxide::{DataFormat, MZFlush, MZStatus};
 use reelproof_spec::Result;
@@ -13,12 +14,18 @@ use crate::{Place, Stamp};
 
 /// A mark takes 43 KiB.
 const BYTES_BETWEEN_MARKS: u64 = 16 << 20;
-const TRAILER_BYTES: i64 = 8;
+
+/// One gzip stream, as far as it has been read.
+#[derive(Clone)]
+struct Stream {
+    inflater: Box<InflateState>,
+    checksum: Digest,
+}
 
 #[derive(Clone, Default)]
 struct Mark {
     /// None before a header. A file may be several gzip streams, end to end.
-    state: Option<Box<InflateState>>,
+    stream: Option<Stream>,
     packed: u64,
     unpacked: u64,
 }
@@ -44,45 +51,73 @@ impl Gunzip {
 
     fn pass_header(&mut self) -> io::Result<()> {
         let is_gzip = flate2::bufread::GzDecoder::new(&mut self.source).header().is_some();
-        self.at.state = Some(InflateState::new_boxed(DataFormat::Raw));
+        let (inflater, checksum) = (InflateState::new_boxed(DataFormat::Raw), Digest::new(CrcAlgorithm::Crc32IsoHdlc));
+        self.at.stream = Some(Stream { inflater, checksum });
         if is_gzip { Ok(()) } else { Err(io::Error::other("it has no gzip header")) }
     }
+
+    /// A trailer is the checksum, and then the length.
+    fn pass_trailer(&mut self, checksum: u32) -> io::Result<()> {
+        let mut trailer = [0; 8];
+        match self.source.read_exact(&mut trailer) {
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error),
+            Ok(()) if trailer[..4] == checksum.to_le_bytes() => Ok(()),
+            _ => Err(damaged()),
+        }
+    }
+
+    /// Reads on to the checksum that covers what has been read. Padding may follow it.
+    pub fn verify(mut self) -> io::Result<()> {
+        while self.at.stream.is_some() {
+            self.inflate(&mut [0; 1 << 14])?;
+        }
+        Ok(())
+    }
+
+    /// One step within a stream, which may give no bytes.
+    fn inflate(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let Some(Stream { inflater, checksum }) = &mut self.at.stream else { return Ok(0) };
+        let done = inflate(inflater, self.source.fill_buf()?, out, MZFlush::None);
+        self.source.consume(done.bytes_consumed);
+        checksum.update(&out[..done.bytes_written]);
+        match done.status {
+            Ok(MZStatus::StreamEnd) => {
+                let checksum = checksum.finalize() as u32;
+                self.pass_trailer(checksum)?;
+                self.at.stream = None;
+            }
+            _ if done.bytes_written > 0 => {}
+            Ok(_) if done.bytes_consumed > 0 => {}
+            _ => return Err(damaged()),
+        }
+        self.at.packed = self.source.stream_position()?;
+        self.at.unpacked += done.bytes_written as u64;
+        let mut marks = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
+        if marks.last().is_some_and(|last| self.at.unpacked >= last.unpacked + BYTES_BETWEEN_MARKS) {
+            marks.push(self.at.clone());
+        }
+        Ok(done.bytes_written)
+    }
+}
+
+fn damaged() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "its gzip stream is damaged or cut short")
 }
 
 impl Read for Gunzip {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let input = self.source.fill_buf()?;
-            let state = match &mut self.at.state {
-                _ if out.is_empty() => return Ok(0),
-                None if input.is_empty() => return Ok(0),
-                None => {
-                    self.pass_header()?;
-                    continue;
+        while !out.is_empty() {
+            if self.at.stream.is_none() {
+                if self.source.fill_buf()?.is_empty() {
+                    break;
                 }
-                Some(state) => state,
-            };
-            let done = inflate(state, input, out, MZFlush::None);
-            self.source.consume(done.bytes_consumed);
-            match done.status {
-                Ok(MZStatus::StreamEnd) => {
-                    self.at.state = None;
-                    self.source.seek_relative(TRAILER_BYTES)?;
-                }
-                _ if done.bytes_written > 0 => {}
-                Ok(_) if done.bytes_consumed > 0 => {}
-                _ => return Err(io::Error::new(ErrorKind::InvalidData, "its gzip stream is damaged or cut short")),
+                self.pass_header()?;
             }
-            self.at.packed = self.source.stream_position()?;
-            self.at.unpacked += done.bytes_written as u64;
-            let mut marks = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
-            if marks.last().is_some_and(|last| self.at.unpacked >= last.unpacked + BYTES_BETWEEN_MARKS) {
-                marks.push(self.at.clone());
-            }
-            if done.bytes_written > 0 {
-                return Ok(done.bytes_written);
+            if let count @ 1.. = self.inflate(out)? {
+                return Ok(count);
             }
         }
+        Ok(0)
     }
 }
 

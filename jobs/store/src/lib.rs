@@ -21,7 +21,7 @@ mod shelf;
 
 pub use access::{Access, Secrets};
 pub use archives::{Archives, Packed};
-pub use at_once::at_once;
+pub use at_once::{SMALL_FILES_AT_ONCE, at_once};
 pub use cache::Cache;
 pub use checkpoints::{Checkpoints, Downloaded};
 pub use commit::{Commit, Part};

@@ -32,7 +32,7 @@ pub fn check(root: &Place) {
         folder,
         "zip -qry a.zip clips; zip -qry0 b.zip clips; tar --sort=name -cf c.tar ./clips; gzip -1 <c.tar >d.tar.gz",
     );
-    shell(folder, "(head -c 9999 c.tar | gzip; tail -c +10000 c.tar | gzip -1) >e.tgz");
+    shell(folder, "(head -c 9999 c.tar | gzip; tail -c +10000 c.tar | gzip -1; head -c 999 /dev/zero) >e.tgz");
     for name in ["a.zip", "b.zip", "c.tar", "d.tar.gz", "e.tgz"] {
         let (own, stem) = (root.join(&name[..1]), &name[..1]);
         own.join(&format!("set/{name}")).upload(&folder.join(name)).unwrap();
@@ -51,11 +51,18 @@ pub fn check(root: &Place) {
         folder,
         "cd clips; zip -q0 ../one.zip x*; cd ..; sed 's/text text/test text/' one.zip >two.zip; head -c 9999999 d.tar.gz >cut.tgz",
     );
-    ["one.zip", "two.zip", "cut.tgz"].iter().for_each(|name| root.join(name).upload(&folder.join(name)).unwrap());
+    // Noise is stored as it is, so a changed byte still inflates.
+    let whole = std::fs::read(folder.join("d.tar.gz")).unwrap();
+    let (mut changed, place) = (whole.clone(), whole.windows(8).position(|bytes| bytes == &noise[1 << 20..][..8]));
+    changed[place.unwrap()] ^= 1;
+    std::fs::write(folder.join("changed.tgz"), changed).unwrap();
+    std::fs::write(folder.join("no-end.tgz"), &whole[..whole.len() - 6]).unwrap();
+    for name in ["one.zip", "two.zip", "cut.tgz", "changed.tgz", "no-end.tgz"] {
+        root.join(name).upload(&folder.join(name)).unwrap();
+    }
     let name = &long["clips/".len()..];
-    for (place, words) in
-        [(root.clone(), "may be one.zip/"), (root.join("two.zip"), "is damaged"), (root.join("cut.tgz"), "cut short")]
-    {
+    let damaged = ["two.zip", "cut.tgz", "changed.tgz", "no-end.tgz"].map(|name| (root.join(name), "is damaged"));
+    for (place, words) in [(root.clone(), "may be one.zip/")].into_iter().chain(damaged) {
         let failure = read(&place, name).unwrap_err();
         assert!(failure.reason == Reason::InvalidData && failure.message.contains(words), "{failure}");
     }
