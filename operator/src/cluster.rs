@@ -19,6 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::attempt::Images;
+use crate::backoff::Backoff;
 use crate::metrics::Metrics;
 use crate::watch::{Caches, Wakes};
 
@@ -37,6 +38,7 @@ pub struct Cluster {
     pub caches: Arc<Caches>,
     metrics: Arc<Metrics>,
     recorder: Recorder,
+    backoff: Backoff,
 }
 
 pub fn api_resource(kind: Kind) -> ApiResource {
@@ -71,12 +73,12 @@ fn is_conflict(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == 409)
 }
 
-fn retry_later<C>(object: Arc<DynamicObject>, error: &kube::Error, _: Arc<C>) -> Action {
+fn retry_later(object: Arc<DynamicObject>, error: &kube::Error, cluster: Arc<Cluster>) -> Action {
     // A conflict only means that our copy was stale; the newer one is on its way.
     if !is_conflict(error) {
         tracing::warn!(name = object.name_any(), namespace = object.namespace(), "will retry: {error}");
     }
-    Action::requeue(Duration::from_secs(5))
+    cluster.back_off(&object)
 }
 
 /// What the resource asks for, if a cluster can run it.
@@ -112,7 +114,12 @@ impl Cluster {
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none());
         let recorder = Recorder::new(client.clone(), "reelproof-operator".into());
-        Ok(Self { client, http: http.tls_certs_only([]).build()?, images, caches, metrics, recorder })
+        let (http, backoff) = (http.tls_certs_only([]).build()?, Backoff::default());
+        Ok(Self { client, http, images, caches, metrics, recorder, backoff })
+    }
+
+    pub fn back_off(&self, object: &DynamicObject) -> Action {
+        Action::requeue(self.backoff.wait(object.uid().unwrap_or_default(), Instant::now()))
     }
 
     /// Reconciles each resource of a kind when it is woken.

@@ -52,11 +52,13 @@ pub async fn reconcile(kind: Kind, object: Arc<DynamicObject>, cluster: Arc<Clus
     if !is_stored {
         cluster.write_status(kind, &object, &decision.status).await?;
     }
-    if let Some(order) = decision.start
-        && let Some(obstacle) = resource.start(number, order).await?
-    {
+    let obstacle = match decision.start {
+        Some(order) => resource.start(number, order).await?,
+        None => None,
+    };
+    if let Some(Obstacle::Awaited(message) | Obstacle::Refused(message)) = &obstacle {
         decision.status.overview = status.overview.clone();
-        decision.status.overview.set_state(State::Pending, "Waiting", &obstacle, moment);
+        decision.status.overview.set_state(State::Pending, "Waiting", message, moment);
     }
     // Otherwise the write above brings another pass, which says what is in the way.
     if is_stored {
@@ -69,10 +71,18 @@ pub async fn reconcile(kind: Kind, object: Arc<DynamicObject>, cluster: Arc<Clus
         )?;
     }
     Ok(match decision.status.overview.state {
+        _ if matches!(obstacle, Some(Obstacle::Refused(_))) => cluster.back_off(&object),
         State::Pending if attempts.iter().any(|attempt| attempt.number == number) => Action::requeue(SLOW_POLL),
         State::Pending | State::Running => Action::requeue(POLL),
         _ => cluster.expire(kind, &object, &decision.status.overview).await?,
     })
+}
+
+/// What keeps an attempt from starting.
+enum Obstacle {
+    /// Another run's output.
+    Awaited(String),
+    Refused(String),
 }
 
 #[derive(Clone, Copy)]
@@ -106,20 +116,19 @@ impl Resource<'_> {
         Owner::new(name, run.as_deref().unwrap_or(object).uid().unwrap_or_default(), phases.iter().map(|(_, job)| job))
     }
 
-    /// Returns what is in the way, if anything is.
-    async fn start(&self, number: u32, order: Order) -> kube::Result<Option<String>> {
+    async fn start(&self, number: u32, order: Order) -> kube::Result<Option<Obstacle>> {
         let status =
             |name: String| Some((name.clone(), status_of(&*self.cluster.caches.get(RUN_KIND, &name, self.object)?)));
         let spec = match with_runs(
             &order.spec,
             &named_runs(&order.spec).unwrap_or_default().into_iter().filter_map(status).collect(),
         ) {
-            Err(awaited) if order.pins.is_none() => return Ok(Some(awaited)),
+            Err(awaited) if order.pins.is_none() => return Ok(Some(Obstacle::Awaited(awaited))),
             // The pins hold what the references stood for.
             resolved => resolved.unwrap_or(order.spec),
         };
         match self.create(number, &Order { spec, pins: order.pins, owner: Some(self.owner()) }).await {
-            Err(kube::Error::Api(refusal)) => Ok(Some(refusal.message)),
+            Err(kube::Error::Api(refusal)) => Ok(Some(Obstacle::Refused(refusal.message))),
             other => other.map(|()| None),
         }
     }

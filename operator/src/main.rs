@@ -1,6 +1,7 @@
 //! The reelproof operator.
 
 mod attempt;
+mod backoff;
 mod cluster;
 mod job_controller;
 mod metrics;
