@@ -56,26 +56,35 @@ class Bench:
                 assert not any(json.loads(step)["equalRewardGroups"] for step in steps), "a group's rewards were equal"
             return cost
 
-    def ours(self, work: str, seen: bool) -> Cost:
-        """The difference of two whole processes, so that work done ahead is counted."""
+    def extra_steps(self, work: str, seen: bool) -> int:
+        if work == "grpo":
+            return max(self.suite.rows // 2, SEEN_ROWS)
+        return 1 if work == "start" else self.suite.rows * (3 if work == "sft" and seen else 1)
+
+    def ours(self, work: str, seen: bool) -> dict[str, Cost]:
+        """Two whole processes. Their difference counts any work that is done ahead."""
+        extra = self.extra_steps(work, seen)
         if work == "start":
-            return self.process("sft", [self.rows("sft", range(1))])
-        extra = (
-            max(self.suite.rows // 2, SEEN_ROWS)
-            if work == "grpo"
-            else self.suite.rows * (3 if work == "sft" and seen else 1)
-        )
-        if seen:  # a file for each row, so that an evaluation samples for one row at a time
+            fewer, more = Cost(0, 0), self.process("sft", [self.rows("sft", range(1))])
+        elif seen:  # a file for each row, so that an evaluation samples for one row at a time
             files = [self.rows(work, range(index, index + 1)) for index in range(SEEN_ROWS)]
             fewer, more = (self.process(work, files, epochs) for epochs in (1, 1 + extra // SEEN_ROWS))
         else:
             fewer, more = (self.process(work, [self.rows(work, range(count))]) for count in (1, 1 + extra))
         rates = json.loads(measure([self.programs / "examples/rates"])[1])
-        self.gflops, self.gb_per_second = (
-            max(self.gflops, rates["gflops"]),
-            max(self.gb_per_second, rates["gb_per_second"]),
-        )
-        return Cost((more.seconds - fewer.seconds) / extra, more.gib)
+        self.gflops = max(self.gflops, rates["gflops"])
+        self.gb_per_second = max(self.gb_per_second, rates["gb_per_second"])
+        return {"fewer": fewer, "more": more}
+
+    def compare(self, name: str, workloads: list[str]) -> tuple[Cost, dict[str, Cost]]:
+        """Our cost for a step, and each peer's."""
+        work, seen, turns = name.removesuffix("-seen"), name.endswith("-seen"), []
+        for _ in range(3 if name in self.suite.repeated else 1):
+            turns.append(self.ours(work, seen) | {one: self.theirs(work, one) for one in workloads})
+            print(name, turns[-1], file=sys.stderr, flush=True)
+        best = {key: min((turn[key] for turn in turns), key=lambda cost: cost.seconds) for key in turns[0]}
+        fewer, more = best.pop("fewer"), best.pop("more")
+        return Cost((more.seconds - fewer.seconds) / self.extra_steps(work, seen), more.gib), best
 
     def theirs(self, work: str, workload: str) -> Cost:
         # The first row warms the peer up. TRL's GRPO takes minutes a step.
@@ -96,10 +105,8 @@ class Bench:
         for name, workloads in self.suite.peers.items():
             if only and name not in only:
                 continue
-            work, seen = name.removesuffix("-seen"), name.endswith("-seen")
             workloads = [one for one in workloads if not one.endswith("swift") or os.environ.get("SWIFT_PYTHON")]
-            results[name] = self.ours(work, seen), {one: self.theirs(work, one) for one in workloads}
-            print(name, results[name], file=sys.stderr, flush=True)
+            results[name] = self.compare(name, workloads)
 
         needs, rates = self.needs(), f"{self.gflops:.0f} GFLOP/s and {self.gb_per_second:.1f} GB/s"
         print(f"Peers in {peer_precision()}; clips from seed {self.seed}; the best rates were {rates}.\n")

@@ -34,10 +34,12 @@ class Model(BaseHTTPRequestHandler):
     """Answers at once, so that only our own part is timed."""
 
     def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["Content-Length"]))
+        request = self.rfile.read(int(self.headers["Content-Length"]))
+        trace = f'<think><start="0", end="1", desc="{words(time.time_ns(), 12)}"></think><answer>A</answer>'
+        reply = trace if json.loads(request)["model"] == "tracer" else words(time.time_ns(), 12)
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(json.dumps({"choices": [{"message": {"content": words(time.time_ns(), 12)}}]}).encode())
+        self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
 
     def log_message(self, *_: Any) -> None:
         pass
@@ -148,6 +150,9 @@ class Features:
         def asked(index: int) -> dict[str, Any]:
             return {"media": self.link(index), "question": words(index, 9), "options": ["x", "y"], "answer": "A"}
 
+        def judged(index: int) -> dict[str, Any]:
+            return {"media": "a.mkv", "caption": words(index // 2, 12), "answer": ["Yes", "No"][index % 2]}
+
         steps: list[tuple[str, dict[str, Any], Any, int]] = [
             ("reordering", {}, described, 40_000),
             ("reversal", {}, both_ways, 40_000),
@@ -156,13 +161,19 @@ class Features:
             ("claims", {"writer": model}, asked, 2000),
             ("evidence", {"teacher": model}, asked, 100),
             ("captions", {"describers": [model], "writer": model}, described, 100),
+            ("coldStart", {"captioner": model, "writer": model | {"name": "tracer"}}, asked, 100),
+            ("preferences", {"build": "direct"}, judged, 1000),
         ]
+        # `preferences` needs a model that gives both verdicts.
+        lessons = [{"uri": self.rows(2, judged)}]
+        judge = self.job("SFTJob", model=TINY, data=lessons, steps=200, learningRate=5e-3, tuning={"full": {}})[1]
         for name, settings, row, count in steps:
+            fields = {name: settings} | ({"model": judge["output"]} if name == "preferences" else {})
             for size in [20, count]:
                 yield (
                     f"The step `{name}`",
                     f"{size:,} rows",
-                    self.job("DataJob", data=[{"uri": self.rows(size, row)}], **{name: settings})[0],
+                    self.job("DataJob", data=[{"uri": self.rows(size, row)}], **fields)[0],
                 )
 
     def cluster(self) -> Iterator[Timing]:

@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from suites import SMALL
 from timing import resource
 
-MODEL = "hf://HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 VIDEO = {"maxFrames": 4, "maxPixelsPerFrame": 256 * 256}
 
 
@@ -20,7 +20,7 @@ def run_file(reelproof: str, manifest: Path, *flags: str, **variables: str) -> d
 
 
 def write_manifest(folder: Path, phases: list[dict[str, Any]], seed: int = 1) -> Path:
-    spec = {"model": MODEL, "seed": seed, "video": VIDEO, "phases": phases}
+    spec = {"model": f"hf://{SMALL.model}", "seed": seed, "video": VIDEO, "phases": phases}
     (folder / "bench.json").write_text(json.dumps(resource("TrainingRun", spec)))
     return folder / "bench.json"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 TRAINING = {"prompt": "plain", "tuning": {"lora": {"rank": 16, "alpha": 32}}, "batchSize": 1, "learningRate": 1e-4}
 EVAL = {"prompts": ["plain"], "sampling": {"temperature": 0, "minNewTokens": 3, "maxNewTokens": 3}}
-GROUP, RANK = 8, 16
+GROUP, RANK, BETA = 8, 16, 0.04
 
 
 @dataclass
@@ -18,6 +18,8 @@ class Suite:
     peer_steps: int
     # For each kind of work, with "-seen" for clips whose features are at hand.
     peers: dict[str, list[str]]
+    # Kinds of work that are timed three times on each side, in turn. A side's best counts, as the machine's does.
+    repeated: tuple[str, ...] = ()
 
     def job(self, work: str, files: list[str], epochs: int) -> tuple[str, dict[str, Any]]:
         sampling = {"temperature": 1, "topP": 1, "minNewTokens": self.new_tokens, "maxNewTokens": self.new_tokens}
@@ -28,7 +30,7 @@ class Suite:
             "sample": ("EvalJob", exam | {"votes": GROUP, "sampling": sampling}),
             "sft": ("SFTJob", training),
             "orpo": ("ORPOJob", training),
-            "grpo": ("GRPOJob", training | {"groupSize": GROUP, "beta": 0.04, "sampling": sampling}),
+            "grpo": ("GRPOJob", training | {"groupSize": GROUP, "beta": BETA, "sampling": sampling}),
         }
         kind, fields = jobs[work]
         model = self.model if self.model.startswith("/") else f"hf://{self.model}"
@@ -52,19 +54,20 @@ SMALL = Suite(
         "sample-seen": ["sample-generate", "sample-tuned"],
         "start": ["start-trl"],
     },
+    repeated=("sft", "sft-seen", "eval", "start"),
 )
 TUNED = {work: [f"{work}-tuned"] for work in ["grpo", "sft", "eval"]}
 SUITES = {
     "256m": SMALL,
     "500m": Suite("HuggingFaceTB/SmolVLM2-500M-Video-Instruct", FOUR_FRAMES, 64, 6, 2, TUNED),
     "avx2": Suite(SMALL.model, FOUR_FRAMES, 64, 4, 2, TUNED),
-    # `peer.py` makes its model.
+    # `random_qwen.py` makes its model.
     "qwen": Suite(
         "",
         {"maxFrames": 16, "maxPixelsPerFrame": 100352},
         new_tokens=256,
         rows=2,
         peer_steps=1,
-        peers=TUNED | {"sft": ["sft-tuned", "sft-swift"]},
+        peers=TUNED | {work: [f"{work}-tuned", f"{work}-swift"] for work in ["grpo", "sft"]},
     ),
 }

@@ -1,6 +1,6 @@
-"""Prints the seconds that ms-swift takes for a step of SFT on the CPU, with the Qwen suite's settings.
+"""Prints the seconds that ms-swift takes for a step of SFT or GRPO on the CPU, with the Qwen suite's settings.
 
-Usage: swift_peer.py sft-swift ROWS MODEL
+Usage: swift_peer.py sft-swift|grpo-swift ROWS MODEL
 """
 
 import json
@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from suites import RANK, SUITES
+from suites import BETA, GROUP, RANK, SUITES
 
-VIDEO = SUITES["qwen"].video
+VIDEO, NEW_TOKENS = SUITES["qwen"].video, SUITES["qwen"].new_tokens
 os.environ |= {
     "FPS_MAX_FRAMES": str(VIDEO["maxFrames"]),
     "VIDEO_MAX_PIXELS": str(VIDEO["maxPixelsPerFrame"]),
@@ -34,10 +34,16 @@ def record(row: dict[str, Any], folder: Path) -> str:
     return json.dumps({"messages": messages, "videos": [str(folder / row["path"])]})
 
 
+def varied_reward(completions: list[str], **_: Any) -> list[float]:
+    """Differs within every group, so that no step can be skipped."""
+    return [float(len(completion)) for completion in completions]
+
+
 def main() -> None:
     # It still decorates its ring attention, which isn't used here, with what PyTorch has since removed.
     torch.jit.script = lambda function: function
-    from swift import SftArguments, sft_main
+    from swift import RLHFArguments, SftArguments, rlhf_main, sft_main
+    from swift.rewards import orms
     from transformers.trainer_callback import CallbackHandler
 
     rows, marks, on_step_end = Path(sys.argv[2]), [], CallbackHandler.on_step_end
@@ -55,11 +61,15 @@ def main() -> None:
         steps = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 1, "gradient_checkpointing": False}
         quiet = {"use_cpu": True, "report_to": ["none"], "save_strategy": "no", "check_model": False}
         # Without workers of its own, it can't decode the timed rows before the clock starts.
-        sft_main(
-            SftArguments(
-                dataset=[str(data)], output_dir=folder, dataloader_num_workers=0, **model | tuning | steps | quiet
-            )
-        )
+        common = {"dataset": [str(data)], "output_dir": folder, "dataloader_num_workers": 0}
+        common |= model | tuning | steps | quiet
+        if sys.argv[1] == "sft-swift":
+            sft_main(SftArguments(**common))
+        else:
+            orms["varied"] = lambda **_: varied_reward
+            group = {"per_device_train_batch_size": GROUP, "num_generations": GROUP, "reward_funcs": ["varied"]}
+            sampling = {"max_completion_length": NEW_TOKENS, "temperature": 1.0, "top_p": 1.0, "use_vllm": False}
+            rlhf_main(RLHFArguments(rlhf_type="grpo", beta=BETA, **common | group | sampling))
     print(json.dumps({"seconds_per_step": statistics.mean(end - start for start, end in pairwise(marks))}))
 
 

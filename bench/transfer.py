@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from compare import Cost, measure
+from timing import Cost, measure
 
 FILE_BYTES, REPEATS = 2_000_000_000 // 3, 3
 RCLONE = {"rclone": [], "rclone, 8 parts of 64 MiB": ["--s3-chunk-size=64M", "--s3-upload-concurrency=8"]}
