@@ -32,9 +32,13 @@ pub struct Rows {
 
 /// Names the benchmarks whose readers take a file that training can't read.
 fn with_hint(failure: Failure, access: &Access, source: &Source) -> Failure {
-    let size = access.open(&source.uri).and_then(|place| place.stamp()).map_or(u64::MAX, |stamp| stamp.size);
-    if failure.reason != Reason::InvalidData || size > MOST_BYTES_TO_RECOGNISE || !failure.message.contains(", row 1:")
-    {
+    let is_small = || {
+        access
+            .open(&source.uri)
+            .and_then(|place| place.stamp())
+            .is_ok_and(|stamp| stamp.size <= MOST_BYTES_TO_RECOGNISE)
+    };
+    if !(failure.reason == Reason::InvalidData && failure.message.contains(", row 1:") && is_small()) {
         return failure;
     }
     let reads = |&name: &BenchmarkName| {

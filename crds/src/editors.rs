@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::schema::schema_of;
+use crate::schema::{kind_of, schema_of};
 use crate::{GROUP, VERSION, definitions};
 
 /// Turns Kubernetes' dialect into draft 7. The API server refuses unknown fields without being told to.
@@ -25,11 +25,11 @@ fn translate(schema: &mut Value) {
 }
 
 pub fn json_schema() -> Value {
-    let (definitions, kind) = (definitions(), |definition: &Value| definition["spec"]["names"]["kind"].clone());
+    let definitions = definitions();
     let of_kind = |definition: &Value| {
         let mut spec = schema_of(definition)["properties"]["spec"].clone();
         translate(&mut spec);
-        json!({"if": {"properties": {"kind": {"const": kind(definition)}}, "required": ["kind"]}, "then": {"properties": {"spec": spec}}})
+        json!({"if": {"properties": {"kind": {"const": kind_of(definition)}}, "required": ["kind"]}, "then": {"properties": {"spec": spec}}})
     };
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -39,7 +39,7 @@ pub fn json_schema() -> Value {
         "additionalProperties": false,
         "properties": {
             "apiVersion": {"const": format!("{GROUP}/{VERSION}")},
-            "kind": {"enum": Value::from_iter(definitions.iter().map(kind))},
+            "kind": {"enum": Value::from_iter(definitions.iter().map(kind_of))},
             "metadata": {"type": "object", "required": ["name"], "properties": {"name": {"type": "string", "maxLength": 63}}},
             "spec": {"type": "object"},
             "status": {"type": "object"},

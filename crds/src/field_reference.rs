@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use crate::schema::schema_of;
+use crate::schema::{kind_of, schema_of};
 use crate::{RUN_KIND, SCHEDULE_KIND, definitions};
 
 const OPENING: &str = "# Fields\n\nGenerated from the types by `make manifests`. Each kind's table has the fields of its `spec`. \
@@ -96,11 +96,10 @@ impl Page {
 
 pub fn field_reference() -> String {
     let (mut definitions, mut page) = (definitions(), Page { text: OPENING.into(), ..Page::default() });
-    let kind = |definition: &Value| definition["spec"]["names"]["kind"].as_str().unwrap_or_default().to_owned();
     // These two are made of the others' fields.
-    definitions.sort_by_key(|definition| [RUN_KIND.name, SCHEDULE_KIND.name].contains(&kind(definition).as_str()));
+    definitions.sort_by_key(|definition| [RUN_KIND.name, SCHEDULE_KIND.name].contains(&kind_of(definition)));
     definitions
         .iter()
-        .for_each(|definition| page.table(&kind(definition), &schema_of(definition)["properties"]["spec"]));
+        .for_each(|definition| page.table(kind_of(definition), &schema_of(definition)["properties"]["spec"]));
     page.text
 }

@@ -4,7 +4,7 @@ use reelproof_spec::{Columns, Failure, JobSpec, Reason, Result, Work, drop_nulls
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::schema::{SWITCHES, schema_of};
+use crate::schema::{SWITCHES, kind_of, schema_of};
 use crate::{
     GROUP, JOB_KINDS, RUN_KIND, RunSpec, SCHEDULE_KIND, ScheduleSpec, Timing, VERSION, definitions, named_runs,
     validate,
@@ -37,12 +37,10 @@ pub fn read_manifest(text: &str) -> Result<Manifest> {
     })?;
 
     let definitions = definitions();
-    let kind_of = |definition: &Value| definition["spec"]["names"]["kind"].as_str().unwrap_or_default().to_owned();
     let Some(definition) = definitions.iter().find(|definition| resource["kind"] == kind_of(definition)) else {
-        let kinds: Vec<_> = definitions.iter().map(kind_of).collect();
         let remedy = validate::use_one_of(
             resource["kind"].as_str().unwrap_or_default(),
-            &Vec::from_iter(kinds.iter().map(String::as_str)),
+            &Vec::from_iter(definitions.iter().map(kind_of)),
         );
         return Err(invalid(format!("kind: {} is not supported; {remedy}", resource["kind"])));
     };
@@ -60,7 +58,7 @@ pub fn read_manifest(text: &str) -> Result<Manifest> {
     }
     match validate::problems(schema_of(definition), &resource) {
         problems if problems.is_empty() => Ok(Manifest {
-            workload: Workload::of_resource(&kind_of(definition), &resource["metadata"], &resource["spec"])?,
+            workload: Workload::of_resource(kind_of(definition), &resource["metadata"], &resource["spec"])?,
             resource,
         }),
         problems => Err(invalid(problems.join("\n"))),

@@ -39,8 +39,12 @@ pub fn schema_of(definition: &Value) -> &Value {
     &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 }
 
+pub fn kind_of(definition: &Value) -> &str {
+    definition["spec"]["names"]["kind"].as_str().unwrap_or_default()
+}
+
 fn finish(mut definition: Value) -> Value {
-    let kind = definition["spec"]["names"]["kind"].as_str().unwrap_or_default().to_owned();
+    let kind = kind_of(&definition).to_owned();
     // Deleting a definition deletes every resource of its kind.
     definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     definition["spec"]["names"]["categories"] = json!(["reelproof"]);

@@ -35,11 +35,8 @@ impl<'a> Local<'a> {
     }
 
     fn prompt(&self, visual: &Result<Option<Visual>>, question: &Question) -> Result<Prompt> {
-        let model = self.viewer.model;
-        let prompt =
-            model.prompt(visual.as_ref().map_err(Clone::clone)?.as_ref(), &question.text).map_err(model_failure)?;
-        model.architecture.check_length(prompt.tokens.len() + new_tokens(question)).map_err(model_failure)?;
-        Ok(prompt)
+        let visual = visual.as_ref().map_err(Clone::clone)?.as_ref();
+        self.viewer.model.prompt_after(&[], visual, &question.text, new_tokens(question)).map_err(model_failure)
     }
 
     fn answers(&self, batch: &Batch, questions: &[Numbered]) -> Result<Vec<Answer>, ModelError> {

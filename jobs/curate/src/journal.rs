@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use reelproof_consult::Answer;
 use reelproof_spec::Result;
-use reelproof_store::{Place, at_once};
+use reelproof_store::{Place, SMALL_FILES_AT_ONCE, at_once};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,7 +12,6 @@ use serde_json::json;
 use crate::desk::Answers;
 
 const VERSION: u32 = 1;
-const FILES_AT_ONCE: usize = 16;
 
 /// In items, except for `rows`.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -66,13 +65,13 @@ impl Journal {
     /// Its answers are then no longer needed.
     pub fn finish(&self, index: usize, block: &Block) -> Result<()> {
         write(&self.file(index), block)?;
-        at_once(FILES_AT_ONCE, &self.folder(index).list_finished()?, |key| self.folder(index).join(key).delete())
+        at_once(SMALL_FILES_AT_ONCE, &self.folder(index).list_finished()?, |key| self.folder(index).join(key).delete())
             .map(drop)
     }
 
     pub fn answers(&self, block: usize) -> Result<Answers> {
         let keys = self.folder(block).list_finished()?;
-        let answers = at_once(FILES_AT_ONCE, &keys, |key| read(&self.folder(block).join(key)))?;
+        let answers = at_once(SMALL_FILES_AT_ONCE, &keys, |key| read(&self.folder(block).join(key)))?;
         Ok(keys.into_iter().zip(answers).filter_map(|(key, answer)| Some((key, Ok(answer?)))).collect())
     }
 

@@ -28,16 +28,14 @@ pub fn unlabelled(options: Vec<String>) -> Checked<Vec<String>> {
 
 /// Options by their letters. Open questions have empty ones.
 pub fn lettered(record: &mut Record, name: &str) -> Checked<Vec<String>> {
-    let mut options: Vec<_> = record.texts_by_key(name)?.into_iter().map(|(_, text)| text).collect();
-    options.truncate(options.iter().rposition(|text| !text.is_empty()).map_or(0, |last| last + 1));
-    Ok(options)
+    Ok(up_to_the_last(record.texts_by_key(name)?.into_iter().map(|(_, text)| text).collect()))
 }
 
 /// A question whose options are lines of its own text, as "A. one". What follows the last is an instruction.
 pub fn inline_options(text: &str) -> (String, Vec<String>) {
     let (mut question, mut options) = (Vec::new(), Vec::new());
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        let label = (options.len() < 26).then(|| option_letter(options.len()));
+        let label = (options.len() < MOST_OPTIONS).then(|| option_letter(options.len()));
         match label.and_then(|label| line.strip_prefix(label)?.strip_prefix(['.', ')'])) {
             Some(option) if !question.is_empty() => options.push(option.trim().to_owned()),
             _ if options.is_empty() => question.push(line),
@@ -48,8 +46,14 @@ pub fn inline_options(text: &str) -> (String, Vec<String>) {
 }
 
 /// Without the empty ones at the end, which a table has where a question has fewer than others.
-pub fn trimmed(mut options: Vec<String>) -> Checked<Vec<String>> {
+fn up_to_the_last(mut options: Vec<String>) -> Vec<String> {
     options.truncate(options.iter().rposition(|text| !text.is_empty()).map_or(0, |last| last + 1));
+    options
+}
+
+/// The same, and refuses an empty one before the last.
+pub fn trimmed(options: Vec<String>) -> Checked<Vec<String>> {
+    let options = up_to_the_last(options);
     match options.iter().position(String::is_empty).filter(|&index| index < MOST_OPTIONS) {
         Some(index) => Err(format!("option {} is empty, but a later one isn't; fill it in", option_letter(index))),
         None => Ok(options),

@@ -2,11 +2,10 @@
 
 use reelproof_benchmarks::Reply;
 use reelproof_spec::Result;
-use reelproof_store::{Part, Place, at_once};
+use reelproof_store::{Part, Place, SMALL_FILES_AT_ONCE, at_once};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
-const FILES_AT_ONCE: usize = 16;
 
 /// Each with its question's index.
 pub type Replies = Vec<(usize, Reply)>;
@@ -27,12 +26,13 @@ pub fn record(journal: &Place, replies: &[(usize, Reply)]) -> Result<()> {
 
 /// Those with a verdict come last.
 pub fn read(journal: &Place) -> Result<Replies> {
-    let pages = at_once(FILES_AT_ONCE, &journal.list_finished()?, |name| journal.join(name).read_document(VERSION))?;
+    let pages =
+        at_once(SMALL_FILES_AT_ONCE, &journal.list_finished()?, |name| journal.join(name).read_document(VERSION))?;
     let mut replies: Replies = pages.into_iter().flatten().flat_map(|Page { replies }| replies).collect();
     replies.sort_by_key(|(_, reply)| reply.verdict.is_some());
     Ok(replies)
 }
 
 pub fn remove(journal: &Place) -> Result<()> {
-    at_once(FILES_AT_ONCE, &journal.list()?, |name| journal.join(name).delete()).map(drop)
+    at_once(SMALL_FILES_AT_ONCE, &journal.list()?, |name| journal.join(name).delete()).map(drop)
 }

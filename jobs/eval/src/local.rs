@@ -65,10 +65,7 @@ pub fn answer(sitting: &mut Sitting, questions: Range<usize>, viewer: Viewer, ad
 impl Answerer<'_> {
     fn prompt(&self, Question { example, variant, .. }: &Question, visual: Option<&Visual>) -> Result<Prompt> {
         let text = self.job.inputs.prompts.question(&example.row, variant.prompt, visual.and_then(Visual::duration))?;
-        let fitting = |prompt: Prompt| {
-            self.model.architecture.check_length(prompt.tokens.len() + self.sampler.max_new_tokens).map(|()| prompt)
-        };
-        self.model.prompt_after(&example.earlier(), visual, &text).and_then(fitting).map_err(model_failure)
+        self.model.prompt_after(&example.earlier(), visual, &text, self.sampler.max_new_tokens).map_err(model_failure)
     }
 
     /// A caption that is judged directly gets the likelier verdict, as in a reward, so nothing is sampled for it.

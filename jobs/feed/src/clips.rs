@@ -75,13 +75,18 @@ impl<'a> Clips<'a> {
             recent.push_back(key);
             is_new
         };
-        let wanted = order.map(move |media| media.map(|media| (is_new(media.as_ref()), media)));
+        let mut wanted = order.map(move |media| media.map(|media| (is_new(media.as_ref()), media))).peekable();
+        let needs_tower = viewer.frozen_tower && matches!(wanted.peek(), Some(Ok((true, _))));
         let fetched = ahead(scope, FETCHED_AHEAD, wanted, |wanted: Result<(bool, Option<Media>)>| {
             wanted.map(|(is_new, media)| media.map(|media| (is_new.then(|| media.fetched()), media)))
         });
         let decoded = ahead(scope, decoders, fetched, move |fetched| {
             fetched.map(|clip| clip.map(|(new, media)| (media, new.map(|fetched| decoder.decode(&fetched)))))
         });
+        if needs_tower {
+            // While the first clip is decoded.
+            viewer.model.load_tower_early();
+        }
         Self { viewer, decoded: Box::new(decoded), prepared: None }
     }
 

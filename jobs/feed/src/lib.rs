@@ -5,12 +5,14 @@ mod examples;
 mod inputs;
 mod loaded;
 mod media;
+mod media_files;
 
 pub use clips::{Clips, Viewer};
 pub use examples::{Example, ExampleList, Examples};
 pub use inputs::{Inputs, ModelFiles, Tracker, check_stop};
 pub use loaded::{Loaded, caller_error, first_line, media_failure, model_failure, pixel_budget, precision, sampler};
-pub use media::{Media, MediaFiles, MediaRoot};
+pub use media::Media;
+pub use media_files::{MediaFiles, MediaRoot};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 

@@ -107,6 +107,11 @@ impl Ops {
         if self.tuned { rayon::scope(|_| work()) } else { work() }
     }
 
+    /// Runs of rows that are best taken through several operations, one run after another.
+    pub fn cache_sized(&self, rows: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+        cpu::even_ranges(rows, if self.packs_weights() { 126 } else { rows })
+    }
+
     /// Does both, side by side where the device allows.
     pub fn join<A: Send, B: Send>(
         &self,

@@ -39,7 +39,7 @@ pub fn check_installed() -> Result<(), MediaError> {
         .into_iter()
         .find(|program| !std::env::split_paths(&folders).any(|folder| is_there(folder, program)))
     {
-        Some(program) => Err(MediaError::NoFfmpeg(program, std::io::ErrorKind::NotFound.into())),
+        Some(program) => Err(MediaError::NoFfmpeg(program, std::io::Error::other("it is not on the PATH"))),
         None => Ok(()),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -32,12 +33,25 @@ pub struct Said<'a> {
 }
 
 pub struct Chat {
-    tokenizer: Tokenizer,
+    tokenizer: Arc<Tokenizer>,
     specials: BTreeMap<String, u32>,
     template: Environment<'static>,
     context: Value,
     /// The tokens that end a reply.
     pub stops: Vec<u32>,
+}
+
+/// The latest is kept: parsing is slow, and a process may prepare a job, run it, and go on to the next phase.
+fn read_tokenizer(path: &Path) -> tokenizers::Result<Arc<Tokenizer>> {
+    static LATEST: Mutex<Option<(Vec<u8>, Arc<Tokenizer>)>> = Mutex::new(None);
+    let (bytes, mut latest) = (std::fs::read(path)?, LATEST.lock().unwrap_or_else(PoisonError::into_inner));
+    if let Some((_, tokenizer)) = latest.as_ref().filter(|(known, _)| *known == bytes) {
+        return Ok(tokenizer.clone());
+    }
+    let mut tokenizer = Tokenizer::from_bytes(&bytes)?;
+    tokenizer.with_padding(None).with_truncation(None)?;
+    tokenizer.set_encode_special_tokens(true);
+    Ok(latest.insert((bytes, tokenizer.into())).1.clone())
 }
 
 impl Chat {
@@ -53,9 +67,7 @@ impl Chat {
 
     pub fn load(folder: &Path) -> Result<Self> {
         let path = folder.join("tokenizer.json");
-        let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| ModelError::in_file(&path, error))?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(|error| ModelError::in_file(&path, error))?;
-        tokenizer.set_encode_special_tokens(true);
+        let tokenizer = read_tokenizer(&path).map_err(|error| ModelError::in_file(&path, error))?;
         let added = tokenizer.get_added_tokens_decoder().into_iter().filter(|(_, token)| token.special);
         let specials = added.map(|(id, token)| (token.content, id)).collect();
 

@@ -98,7 +98,12 @@ impl Model {
         loaded(&self.decoder, || self.load_decoder())
     }
 
-    pub(crate) fn tower(&self) -> Result<&Tower> {
+    /// For a caller with time to spare. A failure is met again when the tower is used.
+    pub fn load_tower_early(&self) {
+        let _ = self.ops.in_pool(|| self.tower());
+    }
+
+    fn tower(&self) -> Result<&Tower> {
         loaded(&self.tower, || self.load_tower())
     }
 

@@ -17,10 +17,22 @@ pub struct Prompt {
 impl Model {
     /// One user turn, with the media before the text.
     pub fn prompt(&self, visual: Option<&Visual>, text: &str) -> Result<Prompt> {
-        self.prompt_after(&[], visual, text)
+        self.prompt_after(&[], visual, text, 0)
     }
 
-    pub fn prompt_after(&self, earlier: &[Said], visual: Option<&Visual>, text: &str) -> Result<Prompt> {
+    /// Refuses a prompt that leaves no room for `new_tokens`.
+    pub fn prompt_after(
+        &self,
+        earlier: &[Said],
+        visual: Option<&Visual>,
+        text: &str,
+        new_tokens: usize,
+    ) -> Result<Prompt> {
+        let prompt = self.lay_out(earlier, visual, text)?;
+        self.architecture.check_length(prompt.tokens.len() + new_tokens).map(|()| prompt)
+    }
+
+    fn lay_out(&self, earlier: &[Said], visual: Option<&Visual>, text: &str) -> Result<Prompt> {
         let Some(visual) = visual else {
             let pieces = self.chat.question(earlier, self.architecture.sees().then_some(&[]), text)?;
             return Ok(Prompt {

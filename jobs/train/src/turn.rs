@@ -30,14 +30,7 @@ impl Prompter<'_> {
         let visual = clips.next_visual().map_err(|failure| failure.at(example.place()))?;
         let (style, duration) = (prompt_style(self.work, example), visual.as_ref().and_then(Visual::duration));
         let text = self.prompts.question(&example.row, style, duration)?;
-        let prompt = self.model.prompt_after(&example.earlier(), visual.as_ref(), &text);
-        let fitting = |prompt: Prompt| self.model.architecture.check_length(prompt.tokens.len()).map(|()| prompt);
-        Ok(Turn {
-            prompt: prompt.and_then(fitting).map_err(|error| example.failure(error))?,
-            example,
-            style,
-            duration,
-            index,
-        })
+        let prompt = self.model.prompt_after(&example.earlier(), visual.as_ref(), &text, 0);
+        Ok(Turn { prompt: prompt.map_err(|error| example.failure(error))?, example, style, duration, index })
     }
 }

@@ -8,11 +8,11 @@ use reelproof_curate::{REPORT_FILE, REPORT_VERSION};
 use reelproof_data::{Row, is_inline};
 use reelproof_feed::{Example, ExampleList, Examples, Media, MediaFiles, MediaRoot};
 use reelproof_spec::{Benchmark, BenchmarkName, JobSpec, Problems, Reason, Reference, Result, Source};
-use reelproof_store::{Access, Cache, Place, at_once, digest_json, parse_stored};
+use reelproof_store::{Access, Cache, Place, SMALL_FILES_AT_ONCE, at_once, digest_json, parse_stored};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::media_search::{LOOKUPS_AT_ONCE, MediaSearch};
+use crate::media_search::MediaSearch;
 use crate::media_table::{MediaTable, TableWriter};
 use crate::rows::{Files, Rows};
 
@@ -151,7 +151,7 @@ fn table(
     let (mut table, mut paths) = (TableWriter::new()?, paths.into_iter());
     while let batch @ [_, ..] = &Vec::from_iter(paths.by_ref().take(LOOKUPS_IN_A_BATCH))[..] {
         let is_strict = problems.stops_at_the_next();
-        let results = at_once(LOOKUPS_AT_ONCE, batch, |(path, first)| {
+        let results = at_once(SMALL_FILES_AT_ONCE, batch, |(path, first)| {
             let (file, row) = rows.stored(*first)?;
             let paths = Vec::from_iter([&**path].into_iter().chain(row.notes.elsewhere.iter().map(String::as_str)));
             match search.find(&paths).map_err(|failure| failure.at(format!("{file} {}", row.position))) {

@@ -5,14 +5,13 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use reelproof_spec::{Reason, Result, excerpt};
-use reelproof_store::{Checkpoints, Listed, Place, at_once};
+use reelproof_store::{Checkpoints, Listed, Place, SMALL_FILES_AT_ONCE, at_once};
 use regex::Regex;
 use serde::Serialize;
 
 use crate::claims::{self, Claim};
 use crate::evaluation::series_folder;
 
-const FILES_AT_ONCE: usize = 16;
 const MANIFEST: &str = "manifest.json";
 /// The files that may name other things in storage.
 const DOCUMENTS: [&str; 5] = [MANIFEST, "adapter_config.json", "lineage.json", "job.json", "report.json"];
@@ -80,7 +79,7 @@ impl Cleanup {
         let is_document = |file: &&Listed| file.path.ends_with(".json");
         let claims: Vec<_> =
             files.iter().filter(|file| is_below(&file.path, claims::FOLDER)).filter(is_document).collect();
-        let read = at_once(FILES_AT_ONCE, &claims, |file| {
+        let read = at_once(SMALL_FILES_AT_ONCE, &claims, |file| {
             self.storage.join(&file.path).read_document::<Claim>(claims::VERSION)
         })?;
         let mut roots = Vec::new();
@@ -130,8 +129,9 @@ impl Cleanup {
                 let paths = things.get(thing.as_str()).into_iter().flatten().map(|file| file.path.clone());
                 unread.extend(paths.filter(|path| DOCUMENTS.contains(&path.rsplit('/').next().unwrap_or_default())));
             }
-            for bytes in
-                at_once(FILES_AT_ONCE, &std::mem::take(&mut unread), |path| self.read(path))?.into_iter().flatten()
+            for bytes in at_once(SMALL_FILES_AT_ONCE, &std::mem::take(&mut unread), |path| self.read(path))?
+                .into_iter()
+                .flatten()
             {
                 let text = String::from_utf8_lossy(&bytes);
                 reached.extend(THING.find_iter(&text).map(|found| found.as_str().to_owned()));
@@ -163,8 +163,8 @@ impl Cleanup {
         let manifests =
             garbage.iter().flat_map(|(name, files)| files.iter().map(move |file| (name.clone(), file.path.clone())));
         let manifests: Vec<_> = manifests.filter(|(_, path)| is_manifest(path)).collect();
-        let contents = at_once(FILES_AT_ONCE, &manifests, |(_, path)| self.read(path))?;
-        let again = at_once(FILES_AT_ONCE, &manifests, |(_, path)| self.storage.join(path).delete())
+        let contents = at_once(SMALL_FILES_AT_ONCE, &manifests, |(_, path)| self.read(path))?;
+        let again = at_once(SMALL_FILES_AT_ONCE, &manifests, |(_, path)| self.storage.join(path).delete())
             .and_then(|_| self.survey(before));
         let is_garbage = |again: &Survey, name: &String, files: &[Listed]| {
             again.garbage.contains_key(name)
@@ -178,7 +178,7 @@ impl Cleanup {
 
         again?;
         let files: Vec<_> = garbage.values().flatten().filter(|file| !is_manifest(&file.path)).collect();
-        at_once(FILES_AT_ONCE, &files, |file| self.storage.join(&file.path).delete())?;
+        at_once(SMALL_FILES_AT_ONCE, &files, |file| self.storage.join(&file.path).delete())?;
         Ok(garbage)
     }
 

@@ -2,11 +2,10 @@
 
 use reelproof_feed::MediaFiles;
 use reelproof_spec::{Reason, Result};
-use reelproof_store::{Archives, Place, at_once};
+use reelproof_store::{Archives, Place, SMALL_FILES_AT_ONCE, at_once};
 
 use crate::media_table::Found;
 
-pub const LOOKUPS_AT_ONCE: usize = 16;
 /// Tried for a path that has no ending, as published data sets name their videos.
 const VIDEO_ENDINGS: [&str; 6] = ["", ".mp4", ".mkv", ".webm", ".avi", ".MP4"];
 
@@ -21,7 +20,7 @@ pub struct MediaSearch<'a> {
 impl<'a> MediaSearch<'a> {
     pub fn new(root: &'a Place, usual_folders: &[&str], frame_rate: Option<f64>) -> Result<Self> {
         let look = |folder: &&str| Ok((format!("{folder}/"), !root.join(folder).list()?.is_empty()));
-        let mut folders = at_once(LOOKUPS_AT_ONCE, usual_folders, look)?;
+        let mut folders = at_once(SMALL_FILES_AT_ONCE, usual_folders, look)?;
         folders.push((String::new(), true));
         Ok(Self { root, archives: Archives::below(root.clone()), folders, frame_rate })
     }

@@ -1,5 +1,7 @@
 //! One transformer layer, of a decoder or a vision tower.
 
+use std::ops::Range;
+
 use candle_core::Tensor;
 use reelproof_kernels::{Activation, Angles, Heads, LowRank, Ops, Span};
 
@@ -120,9 +122,16 @@ impl Pass<'_> {
         self.widen(ops.attention(&entered.qkv, *heads, spans, *causal)?)
     }
 
-    /// As [`Self::attend`], for runs of rows that see all of their own run.
-    pub fn attend_within(&self, entered: &Entered, lengths: &[usize]) -> Result<Attended> {
-        self.widen(self.block.ops.attention_within(&entered.qkv, self.block.heads, lengths)?)
+    /// A whole forward pass that keeps nothing, for runs of rows that see all of their own run.
+    pub fn run_within(&self, lengths: &[usize]) -> Result<Tensor> {
+        let Block { heads, ops, .. } = self.block;
+        let mixed = ops.attention_within(&self.enter()?.qkv, *heads, lengths)?;
+        let finish = |rows: Range<usize>| {
+            let [x, mixed] = [self.x, &mixed].map(|all| all.narrow(0, rows.start, rows.len()));
+            let own = Pass { x: &x?, angles: None, ..*self };
+            own.leave(&own.widen(mixed?)?)
+        };
+        Ok(Tensor::cat(&ops.map(ops.cache_sized(mixed.dim(0)?), finish)?, 0)?)
     }
 
     fn widen(&self, mixed: Tensor) -> Result<Attended> {

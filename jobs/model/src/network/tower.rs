@@ -243,8 +243,7 @@ impl Tower {
         for index in 0..self.blocks.len() {
             piece.tape.extend(taped.then(|| x.clone()));
             let (pass, lengths) = self.pass(index, &x, piece);
-            let attended = pass.attend_within(&pass.enter()?, &lengths)?;
-            x = pass.leave(&attended)?;
+            x = pass.run_within(&lengths)?;
             for (merger, slot) in mergers.iter().zip(&mut merged).filter(|(merger, _)| merger.after_block == index) {
                 *slot = merger.forward(&x)?.pop().map(|(_, output)| output);
             }

@@ -2,13 +2,12 @@
 
 use reelproof_report::Night;
 use reelproof_spec::Result;
-use reelproof_store::{Place, at_once, digest};
+use reelproof_store::{Place, SMALL_FILES_AT_ONCE, at_once, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::stages::Stage;
 
 const VERSION: u32 = 1;
-const FILES_AT_ONCE: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,7 +30,8 @@ pub fn place(stage: &Stage, name: &str) -> Place {
 
 pub fn read(series: &Place) -> Result<Vec<Entry>> {
     let folder = series.join("results");
-    let entries = at_once(FILES_AT_ONCE, &folder.list_finished()?, |name| folder.join(name).read_document(VERSION))?;
+    let entries =
+        at_once(SMALL_FILES_AT_ONCE, &folder.list_finished()?, |name| folder.join(name).read_document(VERSION))?;
     Ok(entries.into_iter().flatten().collect())
 }
 

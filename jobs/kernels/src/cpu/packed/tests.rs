@@ -8,9 +8,13 @@ use super::tile::{self, Pairs, Task};
 struct EmulatedBf16;
 
 impl Pairs<16> for EmulatedBf16 {
-    const ONE_BLOCK: bool = true;
     type Words = [u32; 16];
     type Sums = [f32; 16];
+    type Totals = [f32; 16];
+
+    unsafe fn begin(totals: [f32; 16]) -> [f32; 16] {
+        totals
+    }
 
     unsafe fn zero() -> [f32; 16] {
         [0.0; 16]
@@ -30,8 +34,18 @@ impl Pairs<16> for EmulatedBf16 {
         std::array::from_fn(|lane| sums[lane] + product(a[lane] >> 16, b[lane] >> 16) + product(a[lane], b[lane]))
     }
 
-    unsafe fn add_scaled(out: &mut [f32; 16], sums: [f32; 16], _: f32, _: *const f32) {
-        crate::cpu::vector::add(out, &sums);
+    unsafe fn end(_: [f32; 16], sums: [f32; 16], _: f32, _: *const f32) -> [f32; 16] {
+        sums
+    }
+
+    unsafe fn add(totals: [f32; 16], terms: *const f32) -> [f32; 16] {
+        // SAFETY: the trait's condition.
+        std::array::from_fn(|lane| totals[lane] + unsafe { *terms.add(lane) })
+    }
+
+    unsafe fn store(totals: [f32; 16], out: *mut f32) {
+        // SAFETY: the trait's condition.
+        unsafe { out.cast::<[f32; 16]>().write_unaligned(totals) }
     }
 
     unsafe fn prefetch(_: *const u8) {}

@@ -1,5 +1,6 @@
 //! The inner loops of a packed product, written once for every instruction set.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::{Encoded, Packed};
@@ -12,17 +13,21 @@ pub const ROWS: usize = 6;
 /// # Safety
 /// Every method needs the implementation's instruction set, and pointers to as much memory as it moves.
 pub trait Pairs<const LANES: usize> {
-    /// Whether its format has no `block`. A tile then never leaves the registers.
-    const ONE_BLOCK: bool;
     type Words: Copy;
+    /// Of one block.
     type Sums: Copy;
+    /// Of all blocks so far.
+    type Totals: Copy;
 
-    unsafe fn zero() -> Self::Sums;
     unsafe fn load(pairs: *const u32) -> Self::Words;
     unsafe fn broadcast(pair: u32) -> Self::Words;
+    unsafe fn zero() -> Self::Totals;
+    /// A format without scales goes on adding to its totals, so that a tile never leaves the registers.
+    unsafe fn begin(totals: Self::Totals) -> Self::Sums;
     unsafe fn dot(sums: Self::Sums, a: Self::Words, b: Self::Words) -> Self::Sums;
-    /// `out += sums * row_scale * column_scales`
-    unsafe fn add_scaled(out: &mut [f32; LANES], sums: Self::Sums, row_scale: f32, column_scales: *const f32);
+    unsafe fn end(totals: Self::Totals, sums: Self::Sums, row_scale: f32, column_scales: *const f32) -> Self::Totals;
+    unsafe fn add(totals: Self::Totals, terms: *const f32) -> Self::Totals;
+    unsafe fn store(totals: Self::Totals, out: *mut f32);
     unsafe fn prefetch(address: *const u8);
 }
 
@@ -84,13 +89,20 @@ unsafe fn tile<P: Pairs<LANES>, const LANES: usize, const VECTORS: usize, const 
 ) {
     let Packed { blocks, outputs, .. } = *task.weights;
     let (width, pairs) = (LANES * VECTORS, blocks.words / 2);
-    let mut totals = [[[0.0; LANES]; VECTORS]; HEIGHT];
-    // SAFETY: each row has `pairs` pairs and `blocks.count` scales, and each panel `width` times as many.
+    let (column, corner) = (panel * width, first_row * outputs + panel * width);
+    // SAFETY: each row has `pairs` pairs and `blocks.count` scales, and each panel `width` times as many. The bias and
+    // the residual are as wide as the result, and are read by vectors only where the whole panel lies within a row.
     unsafe {
+        let mut totals = [[P::zero(); VECTORS]; HEIGHT];
         let mut a = task.input.words.as_ptr().add(first_row * pairs);
         let mut b = task.weights.lines.as_ptr().cast::<u32>().add(panel * pairs * width);
-        for block in 0..if P::ONE_BLOCK { 1 } else { blocks.count } {
-            let mut sums = [[P::zero(); VECTORS]; HEIGHT];
+        for block in 0..blocks.count {
+            let mut sums = [[P::begin(P::zero()); VECTORS]; HEIGHT];
+            for row in 0..HEIGHT {
+                for vector in 0..VECTORS {
+                    sums[row][vector] = P::begin(totals[row][vector]);
+                }
+            }
             for _ in 0..(blocks.size / 2).min(pairs - block * blocks.size / 2) {
                 for line in 0..width / 16 {
                     P::prefetch(ahead.wrapping_add(line * 64));
@@ -112,30 +124,44 @@ unsafe fn tile<P: Pairs<LANES>, const LANES: usize, const VECTORS: usize, const 
                 let row_scale = *task.input.scales.get_unchecked((first_row + row) * blocks.count + block);
                 for vector in 0..VECTORS {
                     let column_scales = column_scales.add(vector * LANES);
-                    P::add_scaled(&mut totals[row][vector], sums[row][vector], row_scale, column_scales);
+                    totals[row][vector] = P::end(totals[row][vector], sums[row][vector], row_scale, column_scales);
                 }
             }
         }
+        let mut spilled = MaybeUninit::<[[[f32; LANES]; VECTORS]; HEIGHT]>::uninit();
+        let is_ragged = column + width > outputs;
+        if let Some(bias) = task.bias.filter(|_| !is_ragged) {
+            add_rows::<P, LANES, VECTORS, HEIGHT>(&mut totals, bias.as_ptr().add(column), 0);
+        }
+        if let Some(residual) = task.residual.filter(|_| !is_ragged) {
+            add_rows::<P, LANES, VECTORS, HEIGHT>(&mut totals, residual.as_ptr().add(corner), outputs);
+        }
+        let (out, stride) =
+            if is_ragged { (spilled.as_mut_ptr().cast(), width) } else { (task.out.0.add(corner), outputs) };
+        for row in 0..HEIGHT {
+            for vector in 0..VECTORS {
+                P::store(totals[row][vector], out.add(row * stride + vector * LANES));
+            }
+        }
+        if is_ragged {
+            store_ragged(task, spilled.assume_init_mut(), first_row, column);
+        }
     }
-    let column = panel * width;
-    if column + width > outputs {
-        // SAFETY: the caller's conditions.
-        return unsafe { store_ragged(task, &mut { totals }, first_row, column) };
-    }
+}
+
+/// # Safety
+/// `terms` has a tile's rows, `stride` apart.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)] // As above.
+unsafe fn add_rows<P: Pairs<LANES>, const LANES: usize, const VECTORS: usize, const HEIGHT: usize>(
+    totals: &mut [[P::Totals; VECTORS]; HEIGHT],
+    terms: *const f32,
+    stride: usize,
+) {
     for row in 0..HEIGHT {
         for vector in 0..VECTORS {
-            let (mut values, column) = (totals[row][vector], column + vector * LANES);
-            let offset = (first_row + row) * outputs + column;
-            // SAFETY: the whole panel lies within the row, and the bias and the residual have the result's shape.
-            unsafe {
-                if let Some(bias) = task.bias {
-                    vector::add(&mut values, &bias.as_ptr().add(column).cast::<[f32; LANES]>().read_unaligned());
-                }
-                if let Some(residual) = task.residual {
-                    vector::add(&mut values, &residual.as_ptr().add(offset).cast::<[f32; LANES]>().read_unaligned());
-                }
-                task.out.0.add(offset).cast::<[f32; LANES]>().write_unaligned(values);
-            }
+            // SAFETY: the caller's condition.
+            totals[row][vector] = unsafe { P::add(totals[row][vector], terms.add(row * stride + vector * LANES)) };
         }
     }
 }

@@ -86,12 +86,17 @@ fn encode_fixed(values: &[f32], words: &mut [u16]) -> f32 {
 struct Avx2Fixed;
 
 impl Pairs<8> for Avx2Fixed {
-    const ONE_BLOCK: bool = false;
     type Words = __m256i;
     type Sums = __m256i;
+    type Totals = __m256;
 
     #[inline(always)]
-    unsafe fn zero() -> __m256i {
+    unsafe fn zero() -> __m256 {
+        unsafe { _mm256_setzero_ps() }
+    }
+
+    #[inline(always)]
+    unsafe fn begin(_: __m256) -> __m256i {
         unsafe { _mm256_setzero_si256() }
     }
 
@@ -111,12 +116,21 @@ impl Pairs<8> for Avx2Fixed {
     }
 
     #[inline(always)]
-    unsafe fn add_scaled(out: &mut [f32; 8], sums: __m256i, row_scale: f32, column_scales: *const f32) {
+    unsafe fn end(totals: __m256, sums: __m256i, row_scale: f32, column_scales: *const f32) -> __m256 {
         unsafe {
             let scaled = _mm256_mul_ps(_mm256_cvtepi32_ps(sums), _mm256_loadu_ps(column_scales));
-            let total = _mm256_fmadd_ps(scaled, _mm256_set1_ps(row_scale), _mm256_loadu_ps(out.as_ptr()));
-            _mm256_storeu_ps(out.as_mut_ptr(), total);
+            _mm256_fmadd_ps(scaled, _mm256_set1_ps(row_scale), totals)
         }
+    }
+
+    #[inline(always)]
+    unsafe fn add(totals: __m256, terms: *const f32) -> __m256 {
+        unsafe { _mm256_add_ps(totals, _mm256_loadu_ps(terms)) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(totals: __m256, out: *mut f32) {
+        unsafe { _mm256_storeu_ps(out, totals) }
     }
 
     #[inline(always)]
@@ -128,9 +142,14 @@ impl Pairs<8> for Avx2Fixed {
 struct Avx512Bf16;
 
 impl Pairs<16> for Avx512Bf16 {
-    const ONE_BLOCK: bool = true;
     type Words = __m512bh;
     type Sums = __m512;
+    type Totals = __m512;
+
+    #[inline(always)]
+    unsafe fn begin(totals: __m512) -> __m512 {
+        totals
+    }
 
     #[inline(always)]
     unsafe fn zero() -> __m512 {
@@ -154,8 +173,18 @@ impl Pairs<16> for Avx512Bf16 {
 
     /// Every scale of this format is 1.
     #[inline(always)]
-    unsafe fn add_scaled(out: &mut [f32; 16], sums: __m512, _: f32, _: *const f32) {
-        unsafe { _mm512_storeu_ps(out.as_mut_ptr(), _mm512_add_ps(sums, _mm512_loadu_ps(out.as_ptr()))) }
+    unsafe fn end(_: __m512, sums: __m512, _: f32, _: *const f32) -> __m512 {
+        sums
+    }
+
+    #[inline(always)]
+    unsafe fn add(totals: __m512, terms: *const f32) -> __m512 {
+        unsafe { _mm512_add_ps(totals, _mm512_loadu_ps(terms)) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(totals: __m512, out: *mut f32) {
+        unsafe { _mm512_storeu_ps(out, totals) }
     }
 
     #[inline(always)]
