@@ -8,7 +8,7 @@ use reelproof_crds::{Kind, short_name};
 use reelproof_spec::{LEADER_VARIABLE, ORDER_VARIABLE, Order, PROGRESS_PORT, RENDEZVOUS_PORT, SECRETS_FOLDER, to_json};
 use serde_json::{Value, json};
 
-use crate::cluster::{PHASE_LABEL, RUN_LABEL, SCHEDULE_LABEL, owner};
+use crate::resource::{PHASE_LABEL, RUN_LABEL, SCHEDULE_LABEL, owner};
 
 pub const KIND_LABEL: &str = "reelproof.io/kind";
 pub const NAME_LABEL: &str = "reelproof.io/job";

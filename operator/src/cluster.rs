@@ -1,34 +1,26 @@
 //! What all controllers do with the API server.
-//!
-//! Resources are read untyped and parsed one by one, so a malformed one fails alone and never breaks a watch.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
-
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, OwnerReference};
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PostParams, Preconditions};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions};
 use kube::runtime::controller::{Action, Config, Controller};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Client, Resource, ResourceExt};
-use reelproof_crds::{GROUP, Kind, Moment, Overview, State, Timestamp, VERSION, Workload};
-use reelproof_spec::{Failure, JobSpec, Reason, to_json};
+use reelproof_crds::{Kind, Overview, State, Timestamp};
+use reelproof_spec::to_json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::attempt::Images;
 use crate::backoff::Backoff;
 use crate::metrics::Metrics;
+use crate::resource::{api_resource, status_of};
 use crate::watch::{Caches, Wakes};
 
 const PASSES_AT_ONCE: u16 = 32;
-
-pub const RUN_LABEL: &str = "reelproof.io/run";
-pub const PHASE_LABEL: &str = "reelproof.io/phase";
-
-pub const SCHEDULE_LABEL: &str = "reelproof.io/schedule";
 
 pub struct Cluster {
     pub client: Client,
@@ -39,26 +31,6 @@ pub struct Cluster {
     metrics: Arc<Metrics>,
     recorder: Recorder,
     backoff: Backoff,
-}
-
-pub fn api_resource(kind: Kind) -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind.name), kind.plural)
-}
-
-pub fn moment(object: &DynamicObject) -> Moment {
-    Moment { now: Timestamp::now(), generation: object.metadata.generation }
-}
-
-pub fn status_of<T: DeserializeOwned + Default>(object: &DynamicObject) -> T {
-    T::deserialize(&object.data["status"]).unwrap_or_default()
-}
-
-pub fn owner(kind: Kind, object: &DynamicObject) -> Vec<OwnerReference> {
-    object.controller_owner_ref(&api_resource(kind)).into_iter().collect()
-}
-
-pub fn is_owned_by(child: &impl Resource, parent: &impl Resource) -> bool {
-    child.owner_references().iter().any(|owner| Some(&owner.uid) == parent.meta().uid.as_ref())
 }
 
 /// A refusal with this HTTP status means that the wanted state already holds.
@@ -79,31 +51,6 @@ fn retry_later(object: Arc<DynamicObject>, error: &kube::Error, cluster: Arc<Clu
         tracing::warn!(name = object.name_any(), namespace = object.namespace(), "will retry: {error}");
     }
     cluster.back_off(&object)
-}
-
-/// What the resource asks for, if a cluster can run it.
-pub fn workload(kind: Kind, object: &DynamicObject) -> Result<Workload, Failure> {
-    let applied = object.annotations().get("kubectl.kubernetes.io/last-applied-configuration");
-    let applied: Value = applied.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    Workload::refuse_bare_switches(&applied["spec"])?;
-    let mut workload = Workload::of_resource(kind.name, &to_json(&object.metadata), &object.data["spec"])?;
-    workload.jobs_mut().into_iter().try_for_each(|job| check_storage(job))?;
-    Ok(workload)
-}
-
-/// A pod's own disk goes with the pod, and the work with it.
-fn check_storage(job: &JobSpec) -> Result<(), Failure> {
-    let volumes = job.common.pod.iter().flat_map(|pod| pod.volumes.iter().flatten());
-    let on_a_volume = |path: &str| {
-        !path.contains("..") && volumes.clone().any(|volume| std::path::Path::new(path).starts_with(&volume.mount_path))
-    };
-    let storage = ("storage.uri", job.common.storage.as_ref().map(|storage| &storage.uri));
-    let promoted =
-        job.work.eval().and_then(|eval| eval.promote.as_ref()).map(|promote| ("promote.to", Some(&promote.to)));
-    match [storage].into_iter().chain(promoted).find(|(_, uri)| uri.is_none_or(|uri| uri.is_path() && !on_a_volume(&uri.0))) {
-        Some((field, _)) => Err(Reason::InvalidSpec.because(format!("spec.{field}: a cluster needs storage that outlasts a pod; set it to s3://BUCKET/PREFIX, or to a folder on one of pod.volumes"))),
-        None => Ok(()),
-    }
 }
 
 impl Cluster {

@@ -15,10 +15,9 @@ use reelproof_crds::{
 use reelproof_spec::{Order, Owner, PROGRESS_PORT, Report};
 
 use crate::attempt::{self, ATTEMPT_LABEL};
-use crate::cluster::{
-    Cluster, PHASE_LABEL, RUN_LABEL, SCHEDULE_LABEL, is_owned_by, moment, status_of, tolerate, workload,
-};
+use crate::cluster::{Cluster, tolerate};
 use crate::observe;
+use crate::resource::{PHASE_LABEL, RUN_LABEL, SCHEDULE_LABEL, is_owned_by, moment, status_of, workload};
 use crate::watch::children;
 
 /// For progress, and for whatever holds up a start.

@@ -6,6 +6,7 @@ mod cluster;
 mod job_controller;
 mod metrics;
 mod observe;
+mod resource;
 mod run_controller;
 mod schedule_controller;
 mod watch;

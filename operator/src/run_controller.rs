@@ -9,7 +9,8 @@ use kube::runtime::controller::Action;
 use reelproof_crds::{Child, JOB_KINDS, Kind, RUN_KIND, RunStatus, State, Workload, decide_run, short_name};
 use reelproof_spec::JobSpec;
 
-use crate::cluster::{Cluster, PHASE_LABEL, RUN_LABEL, api_resource, moment, owner, status_of, tolerate, workload};
+use crate::cluster::{Cluster, tolerate};
+use crate::resource::{PHASE_LABEL, RUN_LABEL, api_resource, moment, owner, status_of, workload};
 use crate::watch::children;
 
 type PhaseJob = (Kind, Arc<DynamicObject>);

@@ -12,9 +12,8 @@ use reelproof_crds::{
     timing_of,
 };
 
-use crate::cluster::{
-    Cluster, SCHEDULE_LABEL, api_resource, is_owned_by, moment, owner, status_of, tolerate, workload,
-};
+use crate::cluster::{Cluster, tolerate};
+use crate::resource::{SCHEDULE_LABEL, api_resource, is_owned_by, moment, owner, status_of, workload};
 
 /// A timer stands still while a machine sleeps, and knows nothing of a corrected clock.
 const LONGEST_SLEEP: Duration = Duration::from_mins(5);

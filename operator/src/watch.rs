@@ -19,7 +19,7 @@ use reelproof_crds::{JOB_KINDS, Kind, RUN_KIND, SCHEDULE_KIND};
 use serde::de::DeserializeOwned;
 
 use crate::attempt::{KIND_LABEL, NAME_LABEL};
-use crate::cluster::{api_resource, is_owned_by};
+use crate::resource::{api_resource, is_owned_by};
 
 /// Small pages keep the memory of a first listing down.
 const PAGE: u32 = 50;
