@@ -44,7 +44,19 @@ def main() -> None:
     torch.jit.script = lambda function: function
     from swift import RLHFArguments, SftArguments, rlhf_main, sft_main
     from swift.rewards import orms
+    from swift.template.templates.qwen import Qwen2VLTemplate
     from transformers.trainer_callback import CallbackHandler
+
+    # It assumes the published vocabulary. Like ours, its replies have a fixed length and no visual token.
+    config = json.loads(Path(sys.argv[3], "config.json").read_text())
+    Qwen2VLTemplate.video_token_id, generate = config["video_token_id"], Qwen2VLTemplate.generate
+    visual = [config[f"{name}_token_id"] for name in ("image", "video", "vision_start", "vision_end")]
+
+    def generate_as_ours(*arguments: Any, **settings: Any) -> Any:
+        settings["generation_config"].update(min_new_tokens=NEW_TOKENS, suppress_tokens=visual)
+        return generate(*arguments, **settings)
+
+    Qwen2VLTemplate.generate = generate_as_ours
 
     rows, marks, on_step_end = Path(sys.argv[2]), [], CallbackHandler.on_step_end
 
