@@ -5,6 +5,8 @@ use pulp::{Simd, WithSimd};
 use super::{even_ranges, instructions};
 
 const TILE_ROWS: usize = 6;
+/// A tile that is one vector wide needs more rows to keep the multipliers busy.
+const NARROW_TILE_ROWS: usize = 12;
 
 /// A matrix inside a slice.
 #[derive(Clone, Copy)]
@@ -75,16 +77,23 @@ impl WithSimd for Checked<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
-        for rows in even_ranges(self.product.rows, TILE_ROWS) {
+        let mut first = 0;
+        while self.product.columns == S::F32_LANES && first + NARROW_TILE_ROWS <= self.product.rows {
+            // SAFETY: the tile lies within the product's shape.
+            unsafe { self.tile::<S, NARROW_TILE_ROWS, 1>(simd, first, 0) };
+            first += NARROW_TILE_ROWS;
+        }
+        for rows in even_ranges(self.product.rows - first, TILE_ROWS) {
+            let row = first + rows.start;
             // SAFETY: the rows lie within the product's shape.
             unsafe {
                 match rows.len() {
-                    6 => self.band::<S, 6>(simd, rows.start),
-                    5 => self.band::<S, 5>(simd, rows.start),
-                    4 => self.band::<S, 4>(simd, rows.start),
-                    3 => self.band::<S, 3>(simd, rows.start),
-                    2 => self.band::<S, 2>(simd, rows.start),
-                    _ => self.band::<S, 1>(simd, rows.start),
+                    6 => self.band::<S, 6>(simd, row),
+                    5 => self.band::<S, 5>(simd, row),
+                    4 => self.band::<S, 4>(simd, row),
+                    3 => self.band::<S, 3>(simd, row),
+                    2 => self.band::<S, 2>(simd, row),
+                    _ => self.band::<S, 1>(simd, row),
                 }
             }
         }
@@ -98,12 +107,16 @@ impl Checked<'_> {
     /// The rows must lie within the product's shape.
     #[inline(always)]
     unsafe fn band<S: Simd, const ROWS: usize>(&mut self, simd: S, row: usize) {
-        let (lanes, columns, mut column) = (size_of::<S::f32s>() / size_of::<f32>(), self.product.columns, 0);
-        // SAFETY: each loop's condition keeps its tile within the columns.
+        let (lanes, columns, mut column) = (S::F32_LANES, self.product.columns, 0);
+        // SAFETY: each condition keeps its tile within the columns.
         unsafe {
             while ROWS * 4 + 4 <= S::REGISTER_COUNT && column + 4 * lanes <= columns {
                 self.tile::<S, ROWS, 4>(simd, row, column);
                 column += 4 * lanes;
+            }
+            if ROWS * 3 + 4 <= S::REGISTER_COUNT && column + 3 * lanes <= columns {
+                self.tile::<S, ROWS, 3>(simd, row, column);
+                column += 3 * lanes;
             }
             while column + 2 * lanes <= columns {
                 self.tile::<S, ROWS, 2>(simd, row, column);
