@@ -56,17 +56,14 @@ class Bench:
                 assert not any(json.loads(step)["equalRewardGroups"] for step in steps), "a group's rewards were equal"
             return cost
 
-    def extra_steps(self, work: str, seen: bool) -> int:
-        if work == "grpo":
-            return max(self.suite.rows // 2, SEEN_ROWS)
-        return 1 if work == "start" else self.suite.rows * (3 if work == "sft" and seen else 1)
-
-    def ours(self, work: str, seen: bool) -> dict[str, Cost]:
-        """Two whole processes. Their difference counts any work that is done ahead."""
-        extra = self.extra_steps(work, seen)
+    def ours(self, work: str, seen: bool) -> Cost:
+        """The difference of two whole processes, so that work done ahead is counted."""
         if work == "start":
-            fewer, more = Cost(0, 0), self.process("sft", [self.rows("sft", range(1))])
-        elif seen:  # a file for each row, so that an evaluation samples for one row at a time
+            return self.process("sft", [self.rows("sft", range(1))])
+        extra = self.suite.rows * (3 if work == "sft" and seen else 1)
+        if work == "grpo":
+            extra = max(extra // 2, SEEN_ROWS)
+        if seen:  # a file for each row, so that an evaluation samples for one row at a time
             files = [self.rows(work, range(index, index + 1)) for index in range(SEEN_ROWS)]
             fewer, more = (self.process(work, files, epochs) for epochs in (1, 1 + extra // SEEN_ROWS))
         else:
@@ -74,17 +71,17 @@ class Bench:
         rates = json.loads(measure([self.programs / "examples/rates"])[1])
         self.gflops = max(self.gflops, rates["gflops"])
         self.gb_per_second = max(self.gb_per_second, rates["gb_per_second"])
-        return {"fewer": fewer, "more": more}
+        return Cost((more.seconds - fewer.seconds) / extra, more.gib)
 
     def compare(self, name: str, workloads: list[str]) -> tuple[Cost, dict[str, Cost]]:
         """Our cost for a step, and each peer's."""
         work, seen, turns = name.removesuffix("-seen"), name.endswith("-seen"), []
         for _ in range(3 if name in self.suite.repeated else 1):
-            turns.append(self.ours(work, seen) | {one: self.theirs(work, one) for one in workloads})
+            turns.append([self.ours(work, seen), *(self.theirs(work, one) for one in workloads)])
             print(name, turns[-1], file=sys.stderr, flush=True)
-        best = {key: min((turn[key] for turn in turns), key=lambda cost: cost.seconds) for key in turns[0]}
-        fewer, more = best.pop("fewer"), best.pop("more")
-        return Cost((more.seconds - fewer.seconds) / self.extra_steps(work, seen), more.gib), best
+        by_side = (sorted(costs, key=lambda cost: cost.seconds) for costs in zip(*turns, strict=True))
+        ours, *peers = (costs[len(costs) // 2] for costs in by_side)
+        return ours, dict(zip(workloads, peers, strict=True))
 
     def theirs(self, work: str, workload: str) -> Cost:
         # The first row warms the peer up. TRL's GRPO takes minutes a step.

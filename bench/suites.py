@@ -18,7 +18,7 @@ class Suite:
     peer_steps: int
     # For each kind of work, with "-seen" for clips whose features are at hand.
     peers: dict[str, list[str]]
-    # Kinds of work that are timed three times on each side, in turn. A side's best counts, as the machine's does.
+    # Kinds of work that are timed three times on each side, in turn. Each side's median counts.
     repeated: tuple[str, ...] = ()
 
     def job(self, work: str, files: list[str], epochs: int) -> tuple[str, dict[str, Any]]:

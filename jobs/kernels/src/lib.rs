@@ -109,7 +109,9 @@ impl Ops {
 
     /// Runs of rows that are best taken through several operations, one run after another.
     pub fn cache_sized(&self, rows: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
-        cpu::even_ranges(rows, if self.packs_weights() { 126 } else { rows })
+        /// As many as one thread's band of a product has.
+        const ROWS: usize = 126;
+        cpu::even_ranges(rows, if self.packs_weights() { ROWS } else { rows })
     }
 
     /// Does both, side by side where the device allows.

@@ -38,7 +38,7 @@ fn assert_agree(precision: Precision, tolerance: f32, compute: impl Fn(&Ops) -> 
 
 #[test]
 fn linear_with_lora() {
-    for (rows, rank) in [(1, 16), (7, 3), (131, 20)] {
+    for (rows, rank) in [(1, 16), (7, 3), (131, 20), (61, 16), (29, 24)] {
         assert_agree(Precision::Bf16, 5e-3, |ops| {
             let layer = ops.linear(random(ops, 1, 91, 70), Some(vector(ops, 2, 91)))?;
             let parts = [(3, 50), (5, 41)]

@@ -24,7 +24,10 @@ use super::{build, even_ranges, transpose_into};
 const ROW_BYTES_PER_TASK: usize = 192 << 10;
 /// Each band reads all the weights, and with fewer rows would wait for them.
 const FEWEST_ROWS_IN_A_BAND: usize = 64;
-const COLUMNS_PER_TASK: usize = 192;
+/// Short tasks let the threads end together, but with few rows they would cost more to hand out than to do.
+const COLUMNS_PER_TASK: usize = 64;
+const COLUMNS_PER_TASK_OF_FEW_ROWS: usize = 192;
+const FEW_ROWS: usize = 24;
 
 /// One cache line, so that no vector load straddles two.
 #[derive(Clone, Copy, Default)]
@@ -145,8 +148,8 @@ impl Packed {
         assert!(bias.is_none_or(|bias| bias.len() == self.outputs), "bias of the wrong length");
         assert!(residual.is_none_or(|residual| residual.len() == rows * self.outputs), "residual of the wrong shape");
         let tiles_per_task = (ROW_BYTES_PER_TASK / (2 * self.blocks.words * tile::ROWS)).clamp(4, 32);
-        let panels =
-            Vec::from_iter(even_ranges(self.outputs.div_ceil(self.format.width), COLUMNS_PER_TASK / self.format.width));
+        let columns = if rows > FEW_ROWS { COLUMNS_PER_TASK } else { COLUMNS_PER_TASK_OF_FEW_ROWS };
+        let panels = Vec::from_iter(even_ranges(self.outputs.div_ceil(self.format.width), columns / self.format.width));
         let bands = even_ranges(rows.div_ceil(tile::ROWS), tiles_per_task);
         // As many for each thread, so that none has to take over a band that another's cache holds.
         let bands = match bands.count() {
