@@ -17,7 +17,7 @@ use crate::{Media, model_failure};
 const FETCHED_AHEAD: usize = 6;
 const MOST_DECODED_AHEAD: usize = 4;
 /// Raise this when the same file and settings would give other features.
-const FEATURES_VERSION: u32 = 3;
+const FEATURES_VERSION: u32 = 4;
 
 /// A model, and how it is shown media.
 #[derive(Clone)]

@@ -108,10 +108,8 @@ impl Ops {
     }
 
     /// Runs of rows that are best taken through several operations, one run after another.
-    pub fn cache_sized(&self, rows: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
-        /// As many as one thread's band of a product has.
-        const ROWS: usize = 126;
-        cpu::even_ranges(rows, if self.packs_weights() { ROWS } else { rows })
+    pub fn cache_sized(&self, rows: usize) -> Vec<std::ops::Range<usize>> {
+        if self.packs_weights() { cpu::packed::bands(rows) } else { Vec::from([0..rows]) }
     }
 
     /// Does both, side by side where the device allows.

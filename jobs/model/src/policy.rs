@@ -47,23 +47,26 @@ impl Policy<'_> {
     /// Computes the first `count` tokens, which must take in all of the media. At least one must be left, since a
     /// prefix predicts nothing itself.
     pub fn prefix(&self, prompt: &Prompt, count: usize) -> Result<Prefix> {
-        self.taped_prefix(prompt, count, None, None)
+        self.taped_prefix(prompt, count, 0, None, None).map(|(prefix, _)| prefix)
     }
 
+    /// With the last block's output for the last `predicting` tokens.
     pub(crate) fn taped_prefix(
         &self,
         prompt: &Prompt,
         count: usize,
+        predicting: usize,
         tape: Option<&mut Tape>,
         tower_tape: Option<&mut Vec<Piece>>,
-    ) -> Result<Prefix> {
+    ) -> Result<(Prefix, Tensor)> {
         self.model.architecture.check_length(prompt.tokens.len())?;
         let mut cache = self.decoder.cache();
-        self.decoder.ops.in_pool(|| {
+        let output = self.decoder.ops.in_pool(|| {
             let lanes = &mut [Lane { rows: count, shared: None, own: &mut cache }];
-            self.decoder.forward(self.embed(prompt, count, tower_tape)?, lanes, self.lora.as_ref(), tape)
+            let input = Input { predicting, ..self.embed(prompt, count, tower_tape)? };
+            self.decoder.forward(input, lanes, self.lora.as_ref(), tape)
         })?;
-        Ok(Prefix { cache })
+        Ok((Prefix { cache }, output))
     }
 
     fn embed<'a>(&self, prompt: &'a Prompt, count: usize, tower_tape: Option<&mut Vec<Piece>>) -> Result<Input<'a>> {
@@ -88,6 +91,7 @@ impl Policy<'_> {
             deep: deep.collect::<candle_core::Result<_>>()?,
             x: place(0, &text.x)?,
             positions: &prompt.positions,
+            ..text
         })
     }
 

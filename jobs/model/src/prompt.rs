@@ -4,6 +4,7 @@ use crate::chat::Piece;
 use crate::network::decoder::Position;
 use crate::{Model, ModelError, Result, Said, Visual};
 
+#[derive(Clone)]
 pub struct Prompt {
     pub tokens: Vec<u32>,
     /// The tokens up to here are the same for every question about one clip. Zero without media.

@@ -26,10 +26,32 @@ pub struct TrainingPass<'a> {
 
 impl Policy<'_> {
     pub fn training_pass<'a>(&'a self, prompt: &'a Prompt) -> Result<TrainingPass<'a>> {
+        self.begin(prompt, 0).map(|(pass, _)| pass)
+    }
+
+    /// As [`TrainingPass::backward`] of one reply. It runs with its prompt, which saves reading the weights again.
+    pub fn backward_alone(
+        &self,
+        prompt: &Prompt,
+        reply: &[u32],
+        slopes: impl FnOnce(&[f32]) -> Vec<f32> + Send,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let mut whole = prompt.clone();
+        whole.tokens.extend(reply);
+        self.decoder.ops.in_pool(|| {
+            let ((mut pass, output), mut of_ends) = (self.begin(&whole, reply.len())?, Gradients::default());
+            pass.tape.dx = pass.through_head(&output, reply, Softmax::PLAIN, slopes, &mut of_ends)?;
+            pass.finish(Vec::new(), of_ends, sink)
+        })
+    }
+
+    fn begin<'a>(&'a self, prompt: &'a Prompt, predicting: usize) -> Result<(TrainingPass<'a>, Tensor)> {
         let (mut tape, mut tower_tape) = (Tape::new(self.model.pace.recompute), Vec::new());
-        let prefix = self.taped_prefix(prompt, prompt.tokens.len() - 1, Some(&mut tape), Some(&mut tower_tape))?;
-        let from_branches = vec![None; self.decoder.spec.blocks.len()];
-        Ok(TrainingPass { policy: self, prompt, prefix, tape, tower_tape, from_branches, d_deep: Vec::new() })
+        let (prefix, output) =
+            self.taped_prefix(prompt, prompt.tokens.len() - 1, predicting, Some(&mut tape), Some(&mut tower_tape))?;
+        let (from_branches, d_deep) = (vec![None; self.decoder.spec.blocks.len()], Vec::new());
+        Ok((TrainingPass { policy: self, prompt, prefix, tape, tower_tape, from_branches, d_deep }, output))
     }
 }
 
@@ -72,31 +94,38 @@ impl TrainingPass<'_> {
                     self.walk(&mut std::mem::take(&mut waiting), false, sink)?;
                 }
                 let slopes = |flat: &[f32]| slopes(&Vec::from_iter(by_reply(flat, replies)));
-                waiting.extend(self.start_back(replies, softmax, slopes, &mut of_ends)?);
+                let mut tape = Tape::new(policy.model.pace.recompute);
+                let branches = policy.branches(self.prompt, &self.prefix, replies, Some(&mut tape))?;
+                tape.dx = self.through_head(&branches.output, &replies.concat(), softmax, slopes, &mut of_ends)?;
+                waiting.extend(tape.dx.is_some().then_some((branches, tape)));
             }
-            if waiting.is_empty() && self.from_branches[0].is_none() {
-                return Ok(());
-            }
-            let tied = of_ends.0.remove(&policy.decoder.spec.embeddings.name);
-            sink.take(of_ends)?;
-            self.walk(&mut waiting, true, sink)?;
-            if policy.lora.is_some() { Ok(()) } else { self.finish_inputs(waiting, tied, sink) }
+            self.finish(waiting, of_ends, sink)
         })
     }
 
-    /// Runs a micro-batch and takes it back to the last block's output, unless the loss doesn't depend on it.
-    fn start_back(
+    /// Takes the prompt back, with the micro-batches that wait for it.
+    fn finish(mut self, mut waiting: Vec<(Branches, Tape)>, mut of_ends: Gradients, sink: &mut dyn Sink) -> Result<()> {
+        if waiting.is_empty() && self.from_branches[0].is_none() && self.tape.dx.is_none() {
+            return Ok(());
+        }
+        let tied = of_ends.0.remove(&self.policy.decoder.spec.embeddings.name);
+        sink.take(of_ends)?;
+        self.walk(&mut waiting, true, sink)?;
+        if self.policy.lora.is_some() { Ok(()) } else { self.finish_inputs(waiting, tied, sink) }
+    }
+
+    /// The gradient of the last block's output, unless the loss doesn't depend on it.
+    fn through_head(
         &self,
-        replies: &[&[u32]],
+        output: &Tensor,
+        targets: &[u32],
         softmax: Softmax,
         slopes: impl FnOnce(&[f32]) -> Vec<f32>,
         found: &mut Gradients,
-    ) -> Result<Option<(Branches, Tape)>> {
+    ) -> Result<Option<Tensor>> {
         let (Decoder { ops, ends, spec, .. }, adapted) = (self.policy.decoder, self.policy.lora.is_some());
-        let (mut tape, targets) = (Tape::new(self.policy.model.pace.recompute), replies.concat());
-        let branches = self.policy.branches(self.prompt, &self.prefix, replies, Some(&mut tape))?;
-        let hidden = ends.final_norm.forward(&branches.output)?;
-        let (log_probs, directions) = ops.log_probs(&hidden, &ends.head, &targets, softmax, adapted)?;
+        let hidden = ends.final_norm.forward(output)?;
+        let (log_probs, directions) = ops.log_probs(&hidden, &ends.head, targets, softmax, adapted)?;
         let slopes = slopes(&log_probs);
         if slopes.iter().all(|&slope| slope == 0.0) {
             return Ok(None);
@@ -107,11 +136,10 @@ impl TrainingPass<'_> {
                 if !found.0.contains_key(&spec.head.name) {
                     found.add(&spec.head.name, Tensor::zeros(&spec.head.shape[..], DType::F32, ops.device())?)?;
                 }
-                ops.log_probs_backward((&hidden, &ends.head), &targets, softmax, &slopes, &found.0[&spec.head.name])?
+                ops.log_probs_backward((&hidden, &ends.head), targets, softmax, &slopes, &found.0[&spec.head.name])?
             }
         };
-        tape.dx = Some(ends.final_norm.backward(&branches.output, &d_hidden, None, (!adapted).then_some(found))?);
-        Ok(Some((branches, tape)))
+        ends.final_norm.backward(output, &d_hidden, None, (!adapted).then_some(found)).map(Some)
     }
 
     fn walk(&mut self, micro_batches: &mut [(Branches, Tape)], with_prefix: bool, sink: &mut dyn Sink) -> Result<()> {
@@ -135,7 +163,8 @@ impl TrainingPass<'_> {
             let (lower, own) = from_branches.split_at_mut(index);
             let mut found = ahead.take().unwrap_or_else(|| of_branches(&mut own[0]))?;
             if with_prefix {
-                d_deep.extend((index < levels).then(|| tape.dx.clone()));
+                let has_all_rows = index + 1 < decoder.spec.blocks.len();
+                d_deep.extend((index < levels).then(|| tape.dx.clone().filter(|_| has_all_rows)));
                 // An adapter's gradients are small, so the replies go a block ahead, and fill the prompt's waits.
                 let (stepped, next) = decoder.ops.join(
                     || decoder.step_back(tape, &[(None, &prefix.cache)], lora, own[0].take(), &mut found),

@@ -33,11 +33,11 @@ impl Objective for SftObjective<'_> {
         while let Some(turn) = rows.next_turn()? {
             rows.learn(&turn, |sink| {
                 let (reply, mut loss) = (&replies[turn.index], 0.0);
-                let slopes = |_, log_probs: &[f32]| {
+                let slopes = |log_probs: &[f32]| {
                     loss -= log_probs.iter().copied().map(f64::from).sum::<f64>() / tokens;
                     vec![(-1.0 / tokens) as f32; log_probs.len()]
                 };
-                policy.training_pass(&turn.prompt)?.backward(&[reply], Softmax::PLAIN, slopes, sink)?;
+                policy.backward_alone(&turn.prompt, reply, slopes, sink)?;
                 Ok((loss, reply.len()))
             })?;
         }

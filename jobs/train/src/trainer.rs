@@ -132,6 +132,8 @@ impl<'a, O: Objective> Trainer<'a, O> {
             .batches_from(self.state.step())
             .flat_map(move |batch| Vec::from_iter(batch.into_iter().skip(rank).step_by(ranks)).repeat(updates));
         let mut clips = Clips::start(scope, self.job.viewer(), own_rows.map(|row| Ok(inputs.examples.get(row)?.media)));
+        // Loads the base while the first clip is decoded, so that the first step's time is its own.
+        self.team.patiently(|| self.tuned.load(self.model))?;
         for batch in self.plan.batches_from(self.state.step()) {
             // All ranks stop and save at the same step.
             let signals = self.team.exchange((tracker.check_stop(), saver.is_due(self.state.step())))?;

@@ -68,9 +68,12 @@ impl<'a> Tuned<'a> {
             let with_tower = tuning.trains_vision();
             return Ok(Self::Full { network: Box::new(start.model.network(with_tower)?), with_tower });
         };
-        // Loads the base now, so that the first step's time is its own.
-        start.model.policy(None)?;
         starting_adapters(start, &lora, seed).map(|(trained, frozen)| Self::Lora { trained, frozen })
+    }
+
+    /// An adapter's base is otherwise loaded at its first use.
+    pub fn load(&self, model: &Model) -> Result<()> {
+        if let Self::Lora { .. } = self { model.policy(None).map(drop).map_err(model_failure) } else { Ok(()) }
     }
 
     pub fn parameters(&self, model: &Model) -> Vec<Parameter> {

@@ -116,11 +116,11 @@ fn sft_loss(subject: &Subject, policy: &Policy, sum: &mut Gradients) -> f32 {
     let tokens = replies.concat().len() as f32;
     for (row, reply) in rows().iter().zip(&replies) {
         let prompt = subject.prompt(row, Some(subject.size.reduced_pixels));
-        let slopes = |_, log_probs: &[f32]| {
+        let slopes = |log_probs: &[f32]| {
             loss -= log_probs.iter().sum::<f32>() / tokens;
             vec![-1.0 / tokens; log_probs.len()]
         };
-        policy.training_pass(&prompt).unwrap().backward(&[reply], Softmax::PLAIN, slopes, sum).unwrap();
+        policy.backward_alone(&prompt, reply, slopes, sum).unwrap();
     }
     loss
 }

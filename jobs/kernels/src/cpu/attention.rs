@@ -316,8 +316,7 @@ pub fn backward(qkv: &[f32], heads: Heads, spans: &[Span], causal: bool, d_out: 
 fn backward_piece(piece: &Tile, qkv: &[f32], causal: bool, d_out: &[f32]) -> [Vec<f32>; 3] {
     let (heads, size, blocks) = (piece.heads, piece.heads.size, piece.span.blocks(piece.head));
     let whole = piece.grid(&blocks, causal);
-    let mut keys = vec![0.0; whole.blocks.len() * BLOCK * size];
-    let mut values_transposed = keys.clone();
+    let [mut keys, mut values_transposed] = [(); 2].map(|()| vec![0.0; whole.blocks.len() * BLOCK * size]);
     for (index, block) in whole.blocks.iter().enumerate() {
         transpose_into(&mut keys[index * BLOCK * size..], size, View::new(block.keys, BLOCK), [size, BLOCK]);
         transpose_into(
@@ -328,7 +327,8 @@ fn backward_piece(piece: &Tile, qkv: &[f32], causal: bool, d_out: &[f32]) -> [Ve
         );
     }
 
-    let (mut d_queries, mut weights, mut d_scores) = (Vec::new(), Vec::new(), Vec::new());
+    let mut d_queries = Vec::with_capacity(whole.queries * size);
+    let [mut weights, mut d_scores] = [(); 2].map(|()| vec![0.0; rows_per_tile(heads) * heads.group() * whole.stride]);
     let (mut d_keys, mut d_values) = (vec![0.0; whole.visible * size], vec![0.0; whole.visible * size]);
     for tile in piece.split(rows_per_tile(heads)) {
         let (grid, queries) = (tile.grid(&blocks, causal), tile.scaled_queries(qkv));

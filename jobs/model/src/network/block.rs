@@ -6,7 +6,7 @@ use candle_core::Tensor;
 use reelproof_kernels::{Activation, Angles, Heads, LowRank, Ops, Span};
 
 use super::layers::{Norm, NormSpec, Projection, ProjectionSpec};
-use crate::{Gradients, Parameter, Result, Source};
+use crate::{Gradients, Parameter, Result, Sink, Source};
 
 const QKV: usize = 0;
 const OUT: usize = 1;
@@ -54,7 +54,9 @@ pub struct Block {
     ops: Ops,
 }
 
-/// One block at work on some rows. A forward pass is `enter`, then `attend` once the keys are stored, then `leave`.
+/// One block at work on some rows. A forward pass is `enter`, then `mix` once the keys are stored, then `leave`.
+///
+/// What follows attention is done a run of rows at a time, so that the MLP's wide activations stay in a CPU's cache.
 pub struct Pass<'a> {
     pub block: &'a Block,
     pub x: &'a Tensor,
@@ -69,7 +71,10 @@ pub struct Entered {
 }
 
 /// With [`Entered`], all that the backward pass needs. Norms and the MLP's activation are cheap, and are redone.
-pub struct Attended {
+pub struct Attended(Vec<Run>);
+
+struct Run {
+    rows: Range<usize>,
     mixed: Tensor,
     middle: Tensor,
     wide: Tensor,
@@ -117,56 +122,80 @@ impl Pass<'_> {
         Ok(Entered { qkv, before_head_norms })
     }
 
-    pub fn attend(&self, entered: &Entered, spans: &[Span]) -> Result<Attended> {
+    /// Attention's result for the last so many rows, which are all that go on.
+    pub fn mix(&self, entered: &Entered, spans: &[Span], rows: usize) -> Result<Tensor> {
         let Block { heads, causal, ops, .. } = self.block;
-        self.widen(ops.attention(&entered.qkv, *heads, spans, *causal)?)
+        Ok(last_rows(&ops.attention(&entered.qkv, *heads, spans, *causal)?, rows)?)
     }
 
     /// A whole forward pass that keeps nothing, for runs of rows that see all of their own run.
     pub fn run_within(&self, lengths: &[usize]) -> Result<Tensor> {
         let Block { heads, ops, .. } = self.block;
-        let mixed = ops.attention_within(&self.enter()?.qkv, *heads, lengths)?;
-        let finish = |rows: Range<usize>| {
-            let [x, mixed] = [self.x, &mixed].map(|all| all.narrow(0, rows.start, rows.len()));
-            let own = Pass { x: &x?, angles: None, ..*self };
-            own.leave(&own.widen(mixed?)?)
-        };
-        Ok(Tensor::cat(&ops.map(ops.cache_sized(mixed.dim(0)?), finish)?, 0)?)
+        Ok(self.leave(&ops.attention_within(&self.enter()?.qkv, *heads, lengths)?, false)?.0)
     }
 
-    fn widen(&self, mixed: Tensor) -> Result<Attended> {
-        let middle = self.project(OUT, &mixed, Some(self.x))?;
-        Ok(Attended { wide: self.project(UP, &self.block.norms[1].forward(&middle)?, None)?, mixed, middle })
+    fn runs(&self, rows: usize, goes_back: bool) -> Vec<Range<usize>> {
+        // Each run would have its own gradient of the weights, which is too large for that.
+        let trains_weights = goes_back && self.lora.is_none();
+        if trains_weights { Vec::from([0..rows]) } else { self.block.ops.cache_sized(rows) }
     }
 
-    pub fn leave(&self, attended: &Attended) -> Result<Tensor> {
+    fn widen(&self, mixed: &Tensor, rows: Range<usize>) -> Result<Run> {
+        let [x, mixed] = [rows_of(&last_rows(self.x, mixed.dim(0)?)?, &rows)?, rows_of(mixed, &rows)?];
+        let middle = self.project(OUT, &mixed, Some(&x))?;
+        Ok(Run { wide: self.project(UP, &self.block.norms[1].forward(&middle)?, None)?, rows, mixed, middle })
+    }
+
+    /// The block's output, and on request what the backward pass needs.
+    pub fn leave(&self, mixed: &Tensor, keep: bool) -> Result<(Tensor, Option<Attended>)> {
         let (Block { projections, activation, ops, .. }, lora) = (self.block, self.lora.map(|lora| &lora[DOWN]));
-        Ok(projections[DOWN].linear.forward_activated(
-            (ops, *activation, &attended.wide),
-            lora,
-            Some(&attended.middle),
-        )?)
+        let finish = |rows| {
+            let (run, down) = (self.widen(mixed, rows)?, &projections[DOWN].linear);
+            let output = down.forward_activated((ops, *activation, &run.wide), lora, Some(&run.middle))?;
+            Result::Ok((output, keep.then_some(run)))
+        };
+        let (outputs, runs): (Vec<_>, Vec<_>) = ops.map(self.runs(mixed.dim(0)?, keep), finish)?.into_iter().unzip();
+        Ok((Tensor::cat(&outputs, 0)?, runs.into_iter().collect::<Option<_>>().map(Attended)))
     }
 
-    /// Goes back through `leave` and `attend`. Also returns the gradient of the shared prefix's keys and values.
+    /// Computes again what `leave` didn't keep.
+    pub fn attend(&self, entered: &Entered, spans: &[Span], rows: usize) -> Result<Attended> {
+        let mixed = self.mix(entered, spans, rows)?;
+        self.block.ops.map(self.runs(rows, true), |rows| self.widen(&mixed, rows)).map(Attended)
+    }
+
+    /// Goes back through `leave` and `mix`. Also returns the gradient of the shared prefix's keys and values.
     pub fn unwind(
         &self,
         entered: &Entered,
-        Attended { mixed, middle, wide }: Attended,
+        Attended(runs): Attended,
         spans: &[Span],
         dy: &Tensor,
         found: &mut Gradients,
     ) -> Result<(Unwound, Option<Tensor>)> {
-        let Block { norms, activation, heads, causal, ops, .. } = self.block;
-        let d_active = self.project_back(DOWN, &ops.activate(*activation, &wide)?, dy, found)?;
+        let (Block { heads, causal, ops, .. }, mut d_middle, mut d_mixed) = (self.block, Vec::new(), Vec::new());
+        for (of_middle, of_mixed, of_parameters) in ops.map(runs, |run| self.unwind_run(run, dy))? {
+            d_middle.push(of_middle);
+            d_mixed.push(of_mixed);
+            found.take(of_parameters)?;
+        }
+        let of_all_rows = |runs: Vec<Tensor>| Tensor::cat(&runs, 0)?.pad_with_zeros(0, self.x.dim(0)? - dy.dim(0)?, 0);
+        let gradients = ops.attention_backward(&entered.qkv, *heads, spans, *causal, &of_all_rows(d_mixed)?)?;
+        Ok((Unwound { d_qkv: gradients.qkv, skipped: Some(of_all_rows(d_middle)?) }, gradients.shared))
+    }
+
+    /// The gradients of a run's `middle`, of its `mixed`, and of the parameters.
+    fn unwind_run(&self, Run { rows, mixed, middle, wide }: Run, dy: &Tensor) -> Result<(Tensor, Tensor, Gradients)> {
+        let (Block { norms, activation, ops, .. }, dy) = (self.block, rows_of(dy, &rows)?);
+        let mut found = Gradients::default();
+        let d_active = self.project_back(DOWN, &ops.activate(*activation, &wide)?, &dy, &mut found)?;
         let d_wide = ops.activate_backward(*activation, &wide, &d_active)?;
         drop((wide, d_active));
-        let d_normed = self.project_back(UP, &norms[1].forward(&middle)?, &d_wide, found)?;
+        let d_normed = self.project_back(UP, &norms[1].forward(&middle)?, &d_wide, &mut found)?;
         drop(d_wide);
-        let d_middle = norms[1].backward(&middle, &d_normed, Some(dy), self.for_norms(found))?;
-        let d_mixed = self.project_back(OUT, &mixed, &d_middle, found)?;
-        let gradients = ops.attention_backward(&entered.qkv, *heads, spans, *causal, &d_mixed)?;
-        Ok((Unwound { d_qkv: gradients.qkv, skipped: Some(d_middle) }, gradients.shared))
+        let d_middle = norms[1].backward(&middle, &d_normed, Some(&dy), self.for_norms(&mut found))?;
+        let d_mixed = self.project_back(OUT, &mixed, &d_middle, &mut found)?;
+        Ok((d_middle, d_mixed, found))
     }
 
     /// Goes back through `enter`, and returns the gradient of the input.
@@ -190,4 +219,12 @@ impl Pass<'_> {
         let d_normed = self.project_back(QKV, &norms[0].forward(self.x)?, &d_qkv, found)?;
         norms[0].backward(self.x, &d_normed, skipped.as_ref(), self.for_norms(found))
     }
+}
+
+fn rows_of(all: &Tensor, rows: &Range<usize>) -> candle_core::Result<Tensor> {
+    all.narrow(0, rows.start, rows.len())
+}
+
+fn last_rows(all: &Tensor, count: usize) -> candle_core::Result<Tensor> {
+    all.narrow(0, all.dim(0)? - count, count)
 }

@@ -98,6 +98,8 @@ pub struct Input<'a> {
     pub positions: &'a [Position],
     /// Added to the first blocks' outputs, one each.
     pub deep: Vec<Tensor>,
+    /// How many of the last rows predict a token. The others stop at the last block's attention.
+    pub predicting: usize,
 }
 
 /// What the backward pass needs of a forward pass.
@@ -145,7 +147,7 @@ impl Decoder {
 
     pub fn text(&self, tokens: &[u32]) -> Result<Input<'static>> {
         let x = self.ends.embeddings.index_select(&Tensor::new(tokens, self.ops.device())?, 0)?;
-        Ok(Input { x: x.to_dtype(DType::F32)?, positions: &[], deep: Vec::new() })
+        Ok(Input { x: x.to_dtype(DType::F32)?, positions: &[], deep: Vec::new(), predicting: tokens.len() })
     }
 
     /// Gives the lanes' rows their positions, and counts them as cached.
@@ -167,8 +169,8 @@ impl Decoder {
         Pass { block: &self.blocks[index], x, angles, lora: lora.map(|lora| &lora.0[index][..]) }
     }
 
-    /// Caches the rows' keys and values, and returns the last block's output, before the final norm.
-    /// Lanes without a shared prefix are one themselves: they predict nothing, and stop at the last block's keys.
+    /// Caches the rows' keys and values, and returns the last block's output for the rows that predict, before the
+    /// final norm.
     pub fn forward(
         &self,
         input: Input,
@@ -184,17 +186,21 @@ impl Decoder {
                 lane.own.layers[index].append(&entered.qkv.narrow(0, first, lane.rows)?)?;
                 first += lane.rows;
             }
-            let goes_on = index + 1 < self.blocks.len() || lanes[0].shared.is_some();
+            let is_last = index + 1 == self.blocks.len();
+            let rows = if is_last { input.predicting } else { first };
             let spans = Vec::from_iter(lanes.iter().map(|lane| span(lane.rows, lane.shared, lane.own, index)));
-            let attended = goes_on.then(|| pass.attend(&entered, &spans)).transpose()?;
-            let output = attended.as_ref().map(|attended| pass.leave(attended)).transpose()?;
+            let keep = tape.as_ref().is_some_and(|tape| !tape.recompute);
+            let (output, attended) =
+                (rows > 0).then(|| pass.leave(&pass.mix(&entered, &spans, rows)?, keep)).transpose()?.unzip();
             if let Some(tape) = &mut tape {
                 tape.inputs.push(x.clone());
-                tape.kept.extend((!tape.recompute).then_some((entered, attended)));
+                tape.kept.extend(keep.then_some((entered, attended.flatten())));
             }
-            if let Some(output) = output {
-                x = input.deep.get(index).map_or(Ok(output.clone()), |more| add(&output, more))?;
-            }
+            x = match (output, input.deep.get(index)) {
+                (None, _) => x.narrow(0, 0, 0)?,
+                (Some(output), Some(more)) if !is_last => add(&output, more)?,
+                (Some(output), _) => output,
+            };
         }
         tape.into_iter().for_each(|tape| tape.angles = Some(angles.clone()));
         Ok(x)
@@ -218,7 +224,7 @@ impl Decoder {
         let (entered, attended) = tape.kept.pop().map_or_else(|| pass.enter().map(|entered| (entered, None)), Ok)?;
         let (mut unwound, shared) = match tape.dx.take() {
             Some(dy) => {
-                let attended = attended.map_or_else(|| pass.attend(&entered, &spans), Ok)?;
+                let attended = attended.map_or_else(|| pass.attend(&entered, &spans, dy.dim(0)?), Ok)?;
                 pass.unwind(&entered, attended, &spans, &dy, found)?
             }
             None => (Unwound { d_qkv: entered.qkv.zeros_like()?, skipped: None }, None),

@@ -276,7 +276,8 @@ impl Tower {
                 let entered = pass.enter()?;
                 let stored = self.ops.key_values_of_runs(&entered.qkv, pass.block.heads, &lengths)?;
                 let spans = Span::of_runs(&stored, &lengths);
-                let (unwound, _) = pass.unwind(&entered, pass.attend(&entered, &spans)?, &spans, dy, &mut found)?;
+                let attended = pass.attend(&entered, &spans, dy.dim(0)?)?;
+                let (unwound, _) = pass.unwind(&entered, attended, &spans, dy, &mut found)?;
                 *dy = pass.back_out(&entered, unwound, &mut found)?;
             }
             sink.take(found)?;

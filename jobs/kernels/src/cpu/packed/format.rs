@@ -13,8 +13,8 @@ pub struct Format {
     pub(super) name: &'static str,
     /// Output columns in one panel of weights.
     pub(super) width: usize,
-    /// The most values along a row that share one scale. None for a format without scales, whose row is one block.
-    pub(super) block: Option<usize>,
+    /// The most values along a row that share one scale, and that are multiplied in one go.
+    pub(super) block: usize,
     /// Encodes a block, and returns the scale that turns its words back into values.
     pub(super) encode: fn(&[f32], &mut [u16]) -> f32,
     pub(super) decode: Decode,
@@ -46,9 +46,14 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    pub fn of(depth: usize, most: Option<usize>) -> Self {
-        let size = depth.div_ceil(depth.div_ceil(most.unwrap_or(depth))).next_multiple_of(32);
+    pub fn of(depth: usize, most: usize) -> Self {
+        let size = depth.div_ceil(depth.div_ceil(most)).next_multiple_of(32);
         Self { size, count: depth.div_ceil(size), words: depth.next_multiple_of(2) }
+    }
+
+    #[inline(always)]
+    pub fn pairs_in(&self, block: usize) -> usize {
+        self.size.min(self.words - block * self.size) / 2
     }
 }
 

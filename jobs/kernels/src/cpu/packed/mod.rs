@@ -20,14 +20,20 @@ use self::format::{Blocks, Encoded, from_bf16};
 use super::gemm::View;
 use super::{build, even_ranges, transpose_into};
 
-/// The encoded rows that one task multiplies stay in the second-level cache.
-const ROW_BYTES_PER_TASK: usize = 192 << 10;
-/// Each band reads all the weights, and with fewer rows would wait for them.
-const FEWEST_ROWS_IN_A_BAND: usize = 64;
+/// A block of so many encoded rows stays in the second-level cache. Each band reads all the weights.
+const MOST_ROWS_IN_A_BAND: usize = 32 * tile::ROWS;
 /// Short tasks let the threads end together, but with few rows they would cost more to hand out than to do.
 const COLUMNS_PER_TASK: usize = 64;
 const COLUMNS_PER_TASK_OF_FEW_ROWS: usize = 192;
 const FEW_ROWS: usize = 24;
+
+/// The runs of rows that are encoded and multiplied together, in whole tiles.
+pub fn bands(rows: usize) -> Vec<Range<usize>> {
+    // An even number, so that of two threads neither has to take over a band that the other's cache holds.
+    let count = if rows <= MOST_ROWS_IN_A_BAND { rows.min(1) } else { 2 * rows.div_ceil(2 * MOST_ROWS_IN_A_BAND) };
+    let start = |band: usize| rows.min(band * rows.div_ceil(tile::ROWS) / count * tile::ROWS);
+    (0..count).map(|band| start(band)..start(band + 1)).collect()
+}
 
 /// One cache line, so that no vector load straddles two.
 #[derive(Clone, Copy, Default)]
@@ -134,6 +140,13 @@ impl Packed {
         self.blocks.words * self.format.width / 32
     }
 
+    /// It may point past the last panel.
+    #[inline(always)]
+    fn words_at(&self, panel: usize, block: usize) -> *const u32 {
+        let pair = (panel * self.blocks.words + block * self.blocks.size) / 2;
+        self.lines.as_ptr().cast::<u32>().wrapping_add(pair * self.format.width)
+    }
+
     pub fn multiply(&self, x: &[f32]) -> Vec<f32> {
         assert!(x.len().is_multiple_of(self.inputs), "ragged input");
         self.multiply_with(Input::Rows(x), Terms::default())
@@ -147,20 +160,11 @@ impl Packed {
         };
         assert!(bias.is_none_or(|bias| bias.len() == self.outputs), "bias of the wrong length");
         assert!(residual.is_none_or(|residual| residual.len() == rows * self.outputs), "residual of the wrong shape");
-        let tiles_per_task = (ROW_BYTES_PER_TASK / (2 * self.blocks.words * tile::ROWS)).clamp(4, 32);
         let columns = if rows > FEW_ROWS { COLUMNS_PER_TASK } else { COLUMNS_PER_TASK_OF_FEW_ROWS };
         let panels = Vec::from_iter(even_ranges(self.outputs.div_ceil(self.format.width), columns / self.format.width));
-        let bands = even_ranges(rows.div_ceil(tile::ROWS), tiles_per_task);
-        // As many for each thread, so that none has to take over a band that another's cache holds.
-        let bands = match bands.count() {
-            0 | 1 if rows < 2 * FEWEST_ROWS_IN_A_BAND => rows.min(1),
-            count => count.next_multiple_of(rayon::current_num_threads().min(rows / FEWEST_ROWS_IN_A_BAND).max(1)),
-        };
         let mut result = Vec::with_capacity(rows * self.outputs);
         let out = &tile::Output(result.as_mut_ptr());
-        (0..bands).into_par_iter().with_max_len(1).for_each(|band| {
-            let [first, end] =
-                [band, band + 1].map(|band| rows.min(band * rows.div_ceil(tile::ROWS) / bands * tile::ROWS));
+        bands(rows).into_par_iter().with_max_len(1).for_each(|Range { start: first, end }| {
             let mut input = Encoded::default();
             match x {
                 Input::Rows(x) => input.refill(

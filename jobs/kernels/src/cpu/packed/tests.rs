@@ -1,8 +1,8 @@
 use rand::{RngExt, SeedableRng};
 
-use super::Packed;
 use super::format::{Format, decode_with, encode_bf16, from_bf16};
 use super::tile::{self, Pairs, Task};
+use super::{Input, Packed, Terms};
 
 /// The AVX-512 kernel's shape and arithmetic in plain code, so that any CPU tests its packing and loops.
 struct EmulatedBf16;
@@ -10,11 +10,7 @@ struct EmulatedBf16;
 impl Pairs<16> for EmulatedBf16 {
     type Words = [u32; 16];
     type Sums = [f32; 16];
-    type Totals = [f32; 16];
-
-    unsafe fn begin(totals: [f32; 16]) -> [f32; 16] {
-        totals
-    }
+    type Floats = [f32; 16];
 
     unsafe fn zero() -> [f32; 16] {
         [0.0; 16]
@@ -34,18 +30,18 @@ impl Pairs<16> for EmulatedBf16 {
         std::array::from_fn(|lane| sums[lane] + product(a[lane] >> 16, b[lane] >> 16) + product(a[lane], b[lane]))
     }
 
-    unsafe fn end(_: [f32; 16], sums: [f32; 16], _: f32, _: *const f32) -> [f32; 16] {
+    unsafe fn scaled(sums: [f32; 16], _: f32, _: *const f32) -> [f32; 16] {
         sums
     }
 
-    unsafe fn add(totals: [f32; 16], terms: *const f32) -> [f32; 16] {
+    unsafe fn add(floats: [f32; 16], terms: *const f32) -> [f32; 16] {
         // SAFETY: the trait's condition.
-        std::array::from_fn(|lane| totals[lane] + unsafe { *terms.add(lane) })
+        std::array::from_fn(|lane| floats[lane] + unsafe { *terms.add(lane) })
     }
 
-    unsafe fn store(totals: [f32; 16], out: *mut f32) {
+    unsafe fn store(floats: [f32; 16], out: *mut f32) {
         // SAFETY: the trait's condition.
-        unsafe { out.cast::<[f32; 16]>().write_unaligned(totals) }
+        unsafe { out.cast::<[f32; 16]>().write_unaligned(floats) }
     }
 
     unsafe fn prefetch(_: *const u8) {}
@@ -56,7 +52,7 @@ fn emulated_bf16() -> Format {
     Format {
         name: "emulated-bf16",
         width: 64,
-        block: None,
+        block: 1024,
         encode: encode_bf16,
         decode: |pairs, scales, sides| decode_with(from_bf16, pairs, scales, sides),
         multiply,
@@ -87,7 +83,9 @@ fn error(got: &[f32], x: &[f32], weights: &[f32], inputs: usize) -> f64 {
 #[test]
 fn every_format_multiplies_ragged_shapes_in_both_directions() {
     for format in formats() {
-        for (rows, inputs, outputs) in [(1, 39, 30), (5, 33, 17), (8, 576, 200), (13, 1031, 65), (203, 64, 531)] {
+        for (rows, inputs, outputs) in
+            [(1, 39, 30), (5, 33, 17), (8, 576, 200), (13, 1031, 65), (203, 64, 531), (400, 2100, 70)]
+        {
             let weights = random(outputs * inputs);
             let packed = Packed::new(format, &weights, inputs);
             let (x, dy) = (random(rows * inputs), random(rows * outputs));
@@ -96,6 +94,19 @@ fn every_format_multiplies_ragged_shapes_in_both_directions() {
             let backward = error(&packed.transposed().multiply(&dy), &dy, &flipped, outputs);
             assert!(forward.max(backward) < 5e-3, "{} at {rows}x{inputs}x{outputs}: {forward} {backward}", format.name);
         }
+    }
+}
+
+#[test]
+fn the_bias_and_the_residual_are_added_once_however_deep_the_product_is() {
+    let (rows, outputs) = (7, 70);
+    let (bias, residual) = (random(outputs), random(rows * outputs));
+    for (format, inputs) in formats().into_iter().flat_map(|format| [(format, 40), (format, 2100)]) {
+        let (packed, x) = (Packed::new(format, &random(outputs * inputs), inputs), random(rows * inputs));
+        let terms = bias.iter().cycle().zip(&residual);
+        let expected = packed.multiply(&x).into_iter().zip(terms).map(|(y, (bias, residual))| y + bias + residual);
+        let terms = Terms { bias: Some(&bias), residual: Some(&residual), finish: None };
+        assert_eq!(packed.multiply_with(Input::Rows(&x), terms), Vec::from_iter(expected), "{}", format.name);
     }
 }
 

@@ -32,7 +32,7 @@ pub fn avx512_bf16() -> Option<Format> {
     let format = Format {
         name: "avx512-bf16",
         width: 64,
-        block: None,
+        block: 1024,
         // SAFETY: this format is only returned for a CPU that has the instructions.
         encode: |values, words| unsafe { convert(values, words) },
         decode: |pairs, scales, sides| decode_with(from_bf16, pairs, scales, sides),
@@ -53,7 +53,7 @@ pub fn avx2_fixed() -> Option<Format> {
         name: "avx2-fixed16",
         width: 16,
         // Fewer would be more exact and slower.
-        block: Some(512),
+        block: 512,
         encode: encode_fixed,
         decode: |pairs, scales, sides| decode_with(|word| f32::from(word as i16), pairs, scales, sides),
         multiply,
@@ -88,15 +88,10 @@ struct Avx2Fixed;
 impl Pairs<8> for Avx2Fixed {
     type Words = __m256i;
     type Sums = __m256i;
-    type Totals = __m256;
+    type Floats = __m256;
 
     #[inline(always)]
-    unsafe fn zero() -> __m256 {
-        unsafe { _mm256_setzero_ps() }
-    }
-
-    #[inline(always)]
-    unsafe fn begin(_: __m256) -> __m256i {
+    unsafe fn zero() -> __m256i {
         unsafe { _mm256_setzero_si256() }
     }
 
@@ -116,21 +111,21 @@ impl Pairs<8> for Avx2Fixed {
     }
 
     #[inline(always)]
-    unsafe fn end(totals: __m256, sums: __m256i, row_scale: f32, column_scales: *const f32) -> __m256 {
+    unsafe fn scaled(sums: __m256i, row_scale: f32, column_scales: *const f32) -> __m256 {
         unsafe {
             let scaled = _mm256_mul_ps(_mm256_cvtepi32_ps(sums), _mm256_loadu_ps(column_scales));
-            _mm256_fmadd_ps(scaled, _mm256_set1_ps(row_scale), totals)
+            _mm256_mul_ps(scaled, _mm256_set1_ps(row_scale))
         }
     }
 
     #[inline(always)]
-    unsafe fn add(totals: __m256, terms: *const f32) -> __m256 {
-        unsafe { _mm256_add_ps(totals, _mm256_loadu_ps(terms)) }
+    unsafe fn add(floats: __m256, terms: *const f32) -> __m256 {
+        unsafe { _mm256_add_ps(floats, _mm256_loadu_ps(terms)) }
     }
 
     #[inline(always)]
-    unsafe fn store(totals: __m256, out: *mut f32) {
-        unsafe { _mm256_storeu_ps(out, totals) }
+    unsafe fn store(floats: __m256, out: *mut f32) {
+        unsafe { _mm256_storeu_ps(out, floats) }
     }
 
     #[inline(always)]
@@ -144,12 +139,7 @@ struct Avx512Bf16;
 impl Pairs<16> for Avx512Bf16 {
     type Words = __m512bh;
     type Sums = __m512;
-    type Totals = __m512;
-
-    #[inline(always)]
-    unsafe fn begin(totals: __m512) -> __m512 {
-        totals
-    }
+    type Floats = __m512;
 
     #[inline(always)]
     unsafe fn zero() -> __m512 {
@@ -173,18 +163,18 @@ impl Pairs<16> for Avx512Bf16 {
 
     /// Every scale of this format is 1.
     #[inline(always)]
-    unsafe fn end(_: __m512, sums: __m512, _: f32, _: *const f32) -> __m512 {
+    unsafe fn scaled(sums: __m512, _: f32, _: *const f32) -> __m512 {
         sums
     }
 
     #[inline(always)]
-    unsafe fn add(totals: __m512, terms: *const f32) -> __m512 {
-        unsafe { _mm512_add_ps(totals, _mm512_loadu_ps(terms)) }
+    unsafe fn add(floats: __m512, terms: *const f32) -> __m512 {
+        unsafe { _mm512_add_ps(floats, _mm512_loadu_ps(terms)) }
     }
 
     #[inline(always)]
-    unsafe fn store(totals: __m512, out: *mut f32) {
-        unsafe { _mm512_storeu_ps(out, totals) }
+    unsafe fn store(floats: __m512, out: *mut f32) {
+        unsafe { _mm512_storeu_ps(out, floats) }
     }
 
     #[inline(always)]
