@@ -35,8 +35,9 @@ class Model(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = self.rfile.read(int(self.headers["Content-Length"]))
-        trace = f'<think><start="0", end="1", desc="{words(time.time_ns(), 12)}"></think><answer>A</answer>'
-        reply = trace if json.loads(request)["model"] == "tracer" else words(time.time_ns(), 12)
+        reply = words(time.time_ns(), 12)
+        if json.loads(request)["model"] == "tracer":
+            reply = f'<think><start="0", end="1", desc="{reply}"></think><answer>A</answer>'
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())

@@ -6,6 +6,7 @@ mod inputs;
 mod loaded;
 mod media;
 mod media_files;
+mod stills;
 
 pub use clips::{Clips, Viewer};
 pub use examples::{Example, ExampleList, Examples};

@@ -10,6 +10,7 @@ use reelproof_spec::{Failure, Result, Video};
 use reelproof_store::{LocalFile, Place, Stamp, at_once, digest};
 use serde_json::json;
 
+use crate::stills::Stills;
 use crate::{MediaFiles, media_failure, model_failure, pixel_budget, rng};
 
 const FRAMES_AT_ONCE: usize = 4;
@@ -27,6 +28,8 @@ pub struct Media {
     listed: bool,
     /// Shared with the parts that are cut from it.
     opened: Option<Arc<OnceLock<Result<Opened>>>>,
+    /// For a still, those that it is decoded with.
+    among: Option<Arc<Stills>>,
 }
 
 /// Changes a frame as it is read, given how many the video has, or None for an image.
@@ -41,6 +44,7 @@ impl Media {
             cut: Cut { start: start.unwrap_or(0.0), end, reversed },
             listed: false,
             opened: None,
+            among: None,
         }
     }
 
@@ -79,6 +83,13 @@ impl Media {
     /// A span of this clip, which lasts `duration`. A span of no length is a still.
     pub fn part(&self, span: [f64; 2], duration: f64) -> Self {
         Self { cut: self.cut.part(span, duration), ..self.clone() }
+    }
+
+    /// The stills at these times.
+    pub fn stills(&self, times: &[f64], duration: f64) -> Vec<Self> {
+        let cuts = Vec::from_iter(times.iter().map(|&time| self.cut.part([time; 2], duration)));
+        let among = Some(Arc::new(Stills::new(cuts.clone())));
+        cuts.into_iter().map(|cut| Self { cut, among: among.clone(), ..self.clone() }).collect()
     }
 
     /// Equal for equal clips.
@@ -167,7 +178,11 @@ impl Media {
             MediaFiles::One(stamp) if self.is_image() => (vec![fit(image(&self.place, stamp)?, None)?], None),
             MediaFiles::One(stamp) => {
                 let (chosen, timeline) = kept.choose(count, spacing)?;
-                let frames = kept.open(stamp)?.0.decode(&chosen, |frame| of_video(frame, &chosen));
+                let video = &kept.open(stamp)?.0;
+                let frames = match self.among.as_ref().and_then(|stills| stills.take(video, chosen[0])) {
+                    Some(still) => Ok(vec![of_video(still, &chosen)]),
+                    None => video.decode(&chosen, |frame| of_video(frame, &chosen)),
+                };
                 (frames.map_err(|error| self.failure(error))?.into_iter().collect::<Result<_>>()?, Some(timeline))
             }
             MediaFiles::Frames { images, .. } => {

@@ -55,9 +55,9 @@ fn events(desk: &Desk, clip: &Media, Timeline { seconds, duration }: &Timeline) 
     let times: Vec<_> =
         (0..seconds.len()).map(|index| (index as f64 + 0.5) * duration / seconds.len() as f64).collect();
     let (text, want) = (desk.render(Template::Frame, json!({}))?, desk.sampled(0.0, 0));
-    let still =
-        |&time: &f64| (Role::Captioner, Question::about(Some(clip.part([time; 2], *duration)), text.clone(), want));
-    let (captions, tenths) = (desk.ask(times.iter().map(still))?, |seconds: f64| (seconds * 10.0).round() / 10.0);
+    let about = |still| (Role::Captioner, Question::about(Some(still), text.clone(), want));
+    let captions = desk.ask(clip.stills(&times, *duration).into_iter().map(about))?;
+    let tenths = |seconds: f64| (seconds * 10.0).round() / 10.0;
     let frames = times
         .iter()
         .zip(captions)
