@@ -109,7 +109,7 @@ impl Ops {
 
     /// Runs of rows that are best taken through several operations, one run after another.
     pub fn cache_sized(&self, rows: usize) -> Vec<std::ops::Range<usize>> {
-        if self.packs_weights() { cpu::packed::bands(rows) } else { Vec::from([0..rows]) }
+        if self.packs_weights() { cpu::packed::bands(rows) } else { std::iter::once(0..rows).collect() }
     }
 
     /// Does both, side by side where the device allows.

@@ -137,7 +137,7 @@ impl Pass<'_> {
     fn runs(&self, rows: usize, goes_back: bool) -> Vec<Range<usize>> {
         // Each run would have its own gradient of the weights, which is too large for that.
         let trains_weights = goes_back && self.lora.is_none();
-        if trains_weights { Vec::from([0..rows]) } else { self.block.ops.cache_sized(rows) }
+        if trains_weights { std::iter::once(0..rows).collect() } else { self.block.ops.cache_sized(rows) }
     }
 
     fn widen(&self, mixed: &Tensor, rows: Range<usize>) -> Result<Run> {
