@@ -47,15 +47,18 @@ impl DecoderSpec {
     }
 
     pub fn load(&self, ops: &Ops, source: &(impl Fn(&Parameter) -> Result<Tensor> + Sync)) -> Result<Decoder> {
-        let ends = self.load_ends(ops, &mut |parameter| source(parameter))?;
-        let blocks = ops.map(&self.blocks, |block| block.load(ops, &mut |parameter| source(parameter)))?;
-        Ok(Decoder { ends, blocks, spec: self.clone(), ops: ops.clone() })
+        // The tables are the largest tensors, and are read by one thread.
+        let (ends, blocks) = ops.join(
+            || self.load_ends(ops, &mut |parameter| source(parameter)),
+            || ops.map(&self.blocks, |block| block.load(ops, &mut |parameter| source(parameter))),
+        );
+        Ok(Decoder { ends: ends?, blocks: blocks?, spec: self.clone(), ops: ops.clone() })
     }
 
     fn load_ends(&self, ops: &Ops, source: Source) -> Result<Ends> {
         let table = source(&self.embeddings)?;
         let embeddings = table.to_dtype(ops.stored_type())?;
-        let head = if self.tied() { table } else { source(&self.head)? };
+        let head = self.tied().then_some(table).map_or_else(|| source(&self.head), Ok)?;
         Ok(Ends { embeddings, head: ops.linear(head, None)?, final_norm: self.final_norm.load(ops, source)? })
     }
 }
