@@ -132,6 +132,13 @@ impl Linear {
         )
     }
 
+    /// Call it before backward passes that run side by side, or each may pack a transpose of its own.
+    pub fn prepare_backward(&self) {
+        if let Weights::Packed { forward, backward } = &self.weights {
+            transposed(forward, backward);
+        }
+    }
+
     /// The gradient of the input.
     pub fn backward(&self, dy: &Tensor) -> Result<Tensor> {
         match &self.weights {

@@ -173,7 +173,9 @@ impl Pass<'_> {
         dy: &Tensor,
         found: &mut Gradients,
     ) -> Result<(Unwound, Option<Tensor>)> {
-        let (Block { heads, causal, ops, .. }, mut d_middle, mut d_mixed) = (self.block, Vec::new(), Vec::new());
+        let Block { projections, heads, causal, ops, .. } = self.block;
+        projections.iter().for_each(|projection| projection.linear.prepare_backward());
+        let (mut d_middle, mut d_mixed) = (Vec::new(), Vec::new());
         for (of_middle, of_mixed, of_parameters) in ops.map(runs, |run| self.unwind_run(run, dy))? {
             d_middle.push(of_middle);
             d_mixed.push(of_mixed);
