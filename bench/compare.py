@@ -21,6 +21,8 @@ AVX2 = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 SEEN_ROWS = 2
+# It takes minutes a step, so only one is timed.
+SLOWEST = "grpo-trl"
 
 
 class Bench:
@@ -75,17 +77,18 @@ class Bench:
 
     def compare(self, name: str, workloads: list[str]) -> tuple[Cost, dict[str, Cost]]:
         """Our cost for a step, and each peer's."""
-        work, seen, turns = name.removesuffix("-seen"), name.endswith("-seen"), []
-        for _ in range(3 if name in self.suite.repeated else 1):
-            turns.append([self.ours(work, seen), *(self.theirs(work, one) for one in workloads)])
-            print(name, turns[-1], file=sys.stderr, flush=True)
-        by_side = (sorted(costs, key=lambda cost: cost.seconds) for costs in zip(*turns, strict=True))
-        ours, *peers = (costs[len(costs) // 2] for costs in by_side)
-        return ours, dict(zip(workloads, peers, strict=True))
+        work, seen = name.removesuffix("-seen"), name.endswith("-seen")
+        costs: dict[str, list[Cost]] = {side: [] for side in ["ours", *workloads]}
+        for turn in range(3 if name in self.suite.repeated else 1):
+            for side in (side for side in costs if turn == 0 or side != SLOWEST):
+                costs[side].append(self.ours(work, seen) if side == "ours" else self.theirs(work, side))
+                print(name, side, costs[side][-1], file=sys.stderr, flush=True)
+        medians = {side: sorted(own, key=lambda cost: cost.seconds)[len(own) // 2] for side, own in costs.items()}
+        return medians.pop("ours"), medians
 
     def theirs(self, work: str, workload: str) -> Cost:
-        # The first row warms the peer up. TRL's GRPO takes minutes a step.
-        steps = {"grpo-trl": 1, "start-trl": 0}.get(workload, self.suite.peer_steps)
+        # The first row warms the peer up.
+        steps = {SLOWEST: 1, "start-trl": 0}.get(workload, self.suite.peer_steps)
         cost, gflops = run_peer(self.peer, workload, Path(self.rows(work, range(1 + steps))), self.suite.model)
         self.gflops = max(self.gflops, gflops)
         return cost

@@ -1,4 +1,4 @@
-"""Times what waiting for rewards, and real models as judges, add to a GRPO step. See docs/performance.md.
+"""Times what waiting for rewards, and a real evaluator, add to a GRPO step. See docs/performance.md.
 
 Usage: rewards.py REELPROOF FOLDER
 """
@@ -17,12 +17,6 @@ from typing import Any
 from runs import lines, run_file, write_manifest
 
 ROWS, REPEATS = 16, 2
-JUDGE = {"model": "hf://HuggingFaceTB/SmolLM2-135M-Instruct"}
-OF_TEXT: dict[str, dict[str, Any]] = {
-    "`visualEvidence`": {"visualEvidence": {"judge": JUDGE}},
-    "`consistency`": {"consistency": {}},
-    "`length` and `overlong`": {"length": {}, "overlong": {}},
-}
 
 
 class Sleeper(BaseHTTPRequestHandler):
@@ -45,7 +39,7 @@ class Bench:
         self.outputs = run_file(reelproof, folder / "demo.yaml")
         self.warm_cache = tempfile.mkdtemp(dir=scratch)
         # A row for each clip. The long answer is scored by ROUGE, so rewards differ and no backward pass is skipped.
-        rows = [row | {"evidence": [row["reasoning"]]} for row in lines(folder / "train.jsonl")[::4][:ROWS]]
+        rows = lines(folder / "train.jsonl")[::4][:ROWS]
         (folder / "bench-short.json").write_text(json.dumps(rows))
         (folder / "bench-long.json").write_text(json.dumps([row | {"answer": row["reasoning"]} for row in rows]))
 
@@ -92,9 +86,6 @@ def main() -> None:
                 phase = {"grpo": talking | {"batchSize": size, "steps": steps}}
                 bench.compare("A slow endpoint", phase, f"http://127.0.0.1:{server.server_port}", is_new)
             bench.compare("The evaluator, in the process", taught, evaluator, is_new)
-        # These read only text, so new clips would add nothing to their cost.
-        for name, rewards in OF_TEXT.items():
-            bench.compare(name, taught, rewards, False)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ SMALL = Suite(
         "sample-seen": ["sample-generate", "sample-tuned"],
         "start": ["start-trl"],
     },
-    repeated=("sft", "sft-seen", "eval", "start"),
+    repeated=("grpo", "sft", "sft-seen", "eval", "start"),
 )
 TUNED = {work: [f"{work}-tuned"] for work in ["grpo", "sft", "eval"]}
 SUITES = {
